@@ -1,0 +1,86 @@
+"""A Kuaishou data set in memory. Users and videos are numbered in the order of their ids."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from environments.sources import Source
+
+MAX_REWARD = 5.0
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Who and what there is, without any reward. A saved run carries it, so it can serve without the data."""
+
+    user_ids: np.ndarray  # [users], integers or text
+    video_ids: np.ndarray  # [videos]
+    tag_names: np.ndarray  # [tags]
+    tags: np.ndarray  # [videos, tags], bool; every video has at least one
+    duration: np.ndarray  # [videos], seconds; 0 if the data has none
+    env_users: np.ndarray  # the users of the environment's matrix
+    env_videos: np.ndarray  # and its videos
+
+    @functools.cached_property
+    def env_user_ids(self) -> np.ndarray:
+        return self.user_ids[self.env_users]
+
+    @functools.cached_property
+    def env_video_ids(self) -> np.ndarray:
+        return self.video_ids[self.env_videos]
+
+    @functools.cached_property
+    def env_tags(self) -> torch.Tensor:
+        """[the environment's videos + 1, tags]. The last row is "no video"."""
+        return torch.from_numpy(np.pad(self.tags[self.env_videos], ((0, 1), (0, 0)))).float()
+
+    def tags_of(self, env_video: int) -> list[str]:
+        return [str(name) for name in self.tag_names[self.tags[self.env_videos[env_video]]]]
+
+    def plain(self) -> dict[str, Any]:
+        """As tensors and lists, for a checkpoint."""
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: each.tolist() if each.dtype.kind == "U" else torch.tensor(each) for name, each in arrays.items()}
+
+    @classmethod
+    def from_plain(cls, stored: dict[str, Any]) -> "Catalogue":
+        return cls(**{name: np.array(each) if isinstance(each, list) else each.numpy() for name, each in stored.items()})
+
+
+@dataclass(frozen=True)
+class Log:
+    """The history that stage 1 learns from: [rows] each, sorted by user, then time."""
+
+    user: np.ndarray
+    video: np.ndarray
+    reward: np.ndarray  # min(watch ratio, 5)
+    time: np.ndarray  # Unix seconds; NaN where unknown
+
+    @functools.cached_property
+    def has_times(self) -> bool:
+        return not np.isnan(self.time).all()
+
+
+@dataclass(frozen=True)
+class Planted:
+    """The overexposure effect that the demo generator put into its log."""
+
+    tau: float  # seconds
+    turn_seconds: float
+    strength: float
+    alpha: np.ndarray  # [users]
+    beta: np.ndarray  # [videos]
+
+
+@dataclass(frozen=True)
+class KuaishouData:
+    source: Source
+    catalogue: Catalogue
+    log: Log
+    matrix: np.ndarray  # [env users, env videos]: min(watch ratio, 5), NaN where unobserved. For evaluation only
+    notes: dict[str, int]  # counts of what reading merged, capped or left out
+    planted: Planted | None = None

@@ -1,0 +1,76 @@
+"""`KuaishouEnv-v0` for Gymnasium."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from environments.gym_views import Adapter, SingleView, VectorView, announce
+from environments.KuaishouRec.data import load_kuaishou
+from environments.KuaishouRec.world import KuaishouWorld, true_reward
+from environments.rules import KuaishouRules
+
+
+class _KuaishouAdapter(Adapter):
+    world: KuaishouWorld
+
+    def __init__(self, rules: KuaishouRules) -> None:
+        data = load_kuaishou(rules.data)
+        announce(rules, data.source.path)
+        self.world = KuaishouWorld(data.catalogue, rules, true_reward(data, rules))
+        self.observation_space = spaces.MultiDiscrete([self.world.users, self.world.videos + 1])
+        self.action_space = spaces.Discrete(self.world.videos)
+        self.user_ids, video_ids = data.catalogue.env_user_ids, data.catalogue.env_video_ids
+        self.video_ids = np.append(video_ids, "" if video_ids.dtype.kind == "U" else -1)
+
+    def allocate(self, episodes: int) -> None:
+        self.rows = np.arange(episodes)
+        self.unseen = np.ones((episodes, self.world.videos), bool)
+
+    def checked(self, actions: Any, episodes: int) -> np.ndarray:
+        played = np.array(actions, ndmin=1)
+        if played.shape == (episodes,) and played.dtype.kind in "iu":
+            played = played.astype(np.int64, copy=False)
+            largest = played.item() if episodes == 1 else played.view(np.uint64).max()  # a negative one becomes huge
+            if 0 <= largest < self.world.videos:
+                return played
+        raise ValueError(f"an action is the index of a video, from 0 to {self.world.videos - 1}, not {actions!r}")
+
+    def record(self, actions: np.ndarray, rewards: np.ndarray) -> None:
+        self.unseen[self.rows, actions] = False
+
+    def forget(self, rows: np.ndarray | slice) -> None:
+        self.unseen[rows] = True
+
+    def info(self, observation: np.ndarray) -> dict[str, np.ndarray]:
+        return {"user_id": self.user_ids[observation[:, 0]], "video_id": self.video_ids[observation[:, 1]]}
+
+    def describe(self, row: int) -> str:
+        user, video = self.world.observe()[row].tolist()
+        tags = ", ".join(self.world.catalogue.tags_of(video))
+        return f"user {self.user_ids[user]}, video {self.video_ids[video]} (tags {tags})"
+
+
+class KuaishouEnv(SingleView):
+    def __init__(self, render_mode: str | None = None, **rules: Any) -> None:
+        self._adapter = _KuaishouAdapter(KuaishouRules(**rules))
+        super().__init__(self._adapter, render_mode)
+
+    def action_masks(self) -> np.ndarray:
+        """[videos], True for those not yet shown in this episode."""
+        return self._adapter.unseen[0].copy()
+
+    def _info(self, observation: np.ndarray) -> dict[str, Any]:
+        info = super()._info(observation)
+        info["action_mask"] = self.action_masks().view(np.int8)
+        return info
+
+
+class KuaishouVectorEnv(VectorView):
+    def __init__(self, num_envs: int = 1, render_mode: str | None = None, **rules: Any) -> None:
+        self._adapter = _KuaishouAdapter(KuaishouRules(**rules))
+        super().__init__(self._adapter, num_envs, render_mode)
+
+    def action_masks(self) -> np.ndarray:
+        """[episodes, videos], True for those not yet shown."""
+        return self._adapter.unseen.copy()

@@ -1,0 +1,98 @@
+"""The overexposure sum, S = sum over earlier interactions l of exp(-(t - t_l) * dist(i, i_l) / tau).
+
+Satisfaction is interest / (1 + e), where e is S times a weight for the user and the item.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from util.errors import UserError
+
+HORIZON = 20  # in units of tau: older terms are below exp(-20), since tag distances are at least 1
+MAX_PAIRS = 10**11
+
+
+def jaccard(first: Tensor, second: Tensor) -> Tensor:
+    """Similarity of tag sets: [..., a, tags] and [..., b, tags] give [..., a, b]."""
+    shared = first @ second.mT
+    return shared / (first.sum(-1, keepdim=True) + second.sum(-1).unsqueeze(-2) - shared).clamp(min=1)
+
+
+def over_turns(distances: Tensor, tau: float, offset: float = 0) -> Tensor:
+    """S times exp(offset / tau), from [episodes, lags 1.., candidates] to [episodes, candidates]."""
+    lags = torch.arange(1, distances.shape[1] + 1, device=distances.device).unsqueeze(1)
+    # exp is many times slower where it underflows, so it never gets there.
+    exponents = ((offset - lags * distances) / tau).clamp(min=-80)
+    return torch.nn.functional.threshold(exponents.exp(), 1e-34, 0).sum(1)
+
+
+def over_sessions(page: np.ndarray, action: np.ndarray, tau: float) -> np.ndarray:
+    """S for each row of a Taobao log. Time is counted in rows, and page 0 starts a session."""
+    total = np.zeros(len(page))
+    rows, lag = np.flatnonzero(page[1:] > 0) + 1, 1
+    while tau > 0 and rows.size:
+        total[rows] += np.exp(-lag * np.linalg.norm(action[rows] - action[rows - lag], axis=1) / tau)
+        rows = rows[(page[rows - lag] > 0) & (rows > lag)]
+        lag += 1
+    return total.astype(np.float32)
+
+
+def _scan(user: Any, time: Any, video: Any, bits: Any, sizes: Any, tau: float, total: Any, slope: Any) -> bool:
+    first = np.empty(len(user), np.int32)
+    start = pairs = 0
+    for row in range(len(user)):
+        while start < row and not (user[start] == user[row] and time[row] - time[start] <= HORIZON * tau):
+            start += 1
+        first[row] = start
+        pairs += row - start
+    if pairs > MAX_PAIRS:
+        return False
+    for row in range(len(user)):
+        this, terms, moment = video[row], 0.0, 0.0
+        for earlier in range(first[row], row):
+            other, shared = video[earlier], 0
+            for word in range(bits.shape[1]):
+                both = bits[this, word] & bits[other, word]
+                while both:
+                    both &= both - 1
+                    shared += 1
+            if shared:
+                gap = time[row] - time[earlier]
+                exponent = (gap if gap else 1.0) * (sizes[this] + sizes[other] - shared) / (shared * tau)
+                if exponent < 2 * HORIZON:
+                    term = np.exp(-exponent)
+                    terms += term
+                    moment += term * exponent
+        total[row], slope[row] = terms, moment / terms if terms else 0.0
+    return True
+
+
+@functools.cache
+def _compiled_scan() -> Callable[..., bool]:
+    import numba  # slow to import, and the environments alone do not need it
+
+    return numba.njit(_scan, error_model="numpy")
+
+
+def over_log(
+    user: np.ndarray, time: np.ndarray, video: np.ndarray, tags: np.ndarray, tau: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """S and d log S / d log tau for each row of a Kuaishou log that is sorted by user, then time.
+
+    `tags` is [videos, tags]. Time is in seconds, a gap of 0 counts as 1, and a row without a time has S = 0.
+    """
+    total, slope = np.zeros((2, len(user)), np.float32)
+    if tau > 0:
+        padded = np.pad(tags.astype(bool), ((0, 0), (0, -tags.shape[1] % 32)))
+        bits = np.packbits(padded, axis=1).view(np.uint32).astype(np.int64)
+        if not _compiled_scan()(user, time, video, bits, tags.sum(1, dtype=np.int64), float(tau), total, slope):
+            raise UserError(
+                f"over {MAX_PAIRS:.0e} pairs of one user's rows lie within {HORIZON} tau of each other;"
+                " check the timestamps, or lower --tau"
+            )
+    return total, slope

@@ -1,0 +1,94 @@
+"""Finding an environment's files, and saying whose data they are."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from util.errors import UserError
+from util.files import read_json
+
+DEMO = "demo"
+LABEL_FILE = "cirs-data.json"
+DEFAULT_FOLDERS = ("data", "environments")
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where data came from. It goes into every run, table and figure."""
+
+    name: str
+    path: str  # what `--data` needs to find it again
+    fingerprint: str
+    synthetic: bool = False
+    estimated: bool = False  # the rewards were completed by a model
+    paper: bool = False  # the very data of the paper
+
+    @property
+    def caption(self) -> str:
+        if self.synthetic or self.estimated:
+            return f"{self.name} ({'synthetic' if self.synthetic else 'estimated rewards'})"
+        return self.name
+
+
+@dataclass(frozen=True)
+class Found:
+    """The files of one data set by role, and the label that `CIRS-data.py` left beside them, if any."""
+
+    files: dict[str, Path]
+    path: str
+    label: dict[str, Any]
+
+    def source(self, fingerprint: str, paper: bool) -> Source:
+        synthetic, estimated = self.label.get("synthetic", False), self.label.get("estimated", False)
+        name = self.label.get("name", Path(self.path).name)
+        return Source(name, self.path, fingerprint, synthetic, estimated, paper and not (synthetic or estimated))
+
+
+def _search(folder: Path, names: Mapping[str, tuple[str, ...]]) -> dict[str, list[Path]]:
+    """For each role, its preferred file in each folder below `folder`."""
+    found: dict[str, list[Path]] = {role: [] for role in names}
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(os.path.realpath(parent))
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and os.path.realpath(Path(parent, name)) not in visited
+        )
+        present = {name.lower(): name for name in files}
+        for role, accepted in names.items():
+            spellings = (name + ending for name in accepted for ending in ("", ".gz"))
+            if name := next((present[name] for name in spellings if name in present), None):
+                found[role].append(Path(parent, name))
+    return found
+
+
+def _one_set(folder: Path, found: dict[str, list[Path]]) -> dict[str, Path]:
+    """The first role must have one file; for the others, the one nearest to it is taken."""
+    anchor = next(iter(found.values()))[0]
+    files = {}
+    for role, paths in found.items():
+        nearness = [len(Path(os.path.commonpath([anchor, path])).parts) if files else 0 for path in paths]
+        nearest = [path for path, near in zip(paths, nearness, strict=True) if near == max(nearness)]
+        if len(nearest) > 1:
+            raise UserError(f"{folder} holds both {nearest[0]} and {nearest[1]}; choose one folder with --data")
+        files[role] = nearest[0]
+    return files
+
+
+def locate(data: str | Path | None, names: Mapping[str, tuple[str, ...]], demo: Callable[[], Path], fix: str) -> Found:
+    """Find a file for each role in `names`: below `data`, else in the default folders, else in the demo.
+
+    `fix` tells the user how to get files that are missing.
+    """
+    if data is None:
+        data = next((name for name in DEFAULT_FOLDERS if any(_search(Path(name), names).values())), DEMO)
+    folder = demo() if data == DEMO else Path(data).expanduser()
+    if not folder.is_dir():
+        raise UserError(f"--data {data}: there is no such folder")
+    found = _search(folder, names)
+    if missing := [names[role][0] for role, paths in found.items() if not paths]:
+        raise UserError(f"{folder} has no {', '.join(missing)}; {fix}")
+    files = _one_set(folder, found)
+    label = next(iter(files.values())).with_name(LABEL_FILE)
+    return Found(files, DEMO if data == DEMO else str(folder.resolve()), read_json(label) if label.exists() else {})

@@ -1,0 +1,75 @@
+"""What both environments share: a batch of episodes that advances by one tensor operation a turn."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+from environments.rules import Rules
+
+
+class Reward(Protocol):
+    """A source of reward: the real users, or a model of them. It is asked before the world records the action."""
+
+    @property
+    def memory(self) -> int:
+        """How many earlier actions it reads from `world.recent`."""
+
+    def __call__(self, world: Any, action: Tensor, /) -> Tensor: ...
+
+
+class World(ABC):
+    """Episodes of one environment. Nothing here reads a tensor's value, so a GPU never waits for the host.
+
+    user: [episodes, ...]
+    turn: [episodes], the number of turns played
+    recent: [episodes, memory, ...], the latest actions, newest first; `blank` where there is none yet
+    """
+
+    user: Tensor
+    turn: Tensor
+    recent: Tensor
+
+    def __init__(self, rules: Rules, reward: Reward, blank: Tensor) -> None:
+        self.rules, self.reward, self.blank, self.device = rules, reward, blank, blank.device
+        self.memory = max(rules.num_leave_compute, min(reward.memory, rules.max_turn))
+        self.generator: torch.Generator | None = None  # None is torch's global stream
+
+    @abstractmethod
+    def draw_users(self, count: int) -> Tensor: ...
+
+    @abstractmethod
+    def leaves(self, candidates: Tensor) -> Tensor:
+        """The exit rule: would each action of [episodes or 1, candidates, ...] end the episode? [episodes, candidates]"""
+
+    @abstractmethod
+    def distances(self, candidates: Tensor) -> Tensor:
+        """From each recent action to each candidate: [episodes, memory, candidates], infinite for a blank."""
+
+    @abstractmethod
+    def observe(self) -> Tensor: ...
+
+    def reset(self, user: Tensor) -> None:
+        """Begin one episode for each user."""
+        self.user = user
+        self.turn = torch.zeros(user.shape[0], dtype=torch.long, device=self.device)
+        self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape)
+
+    def restart(self, rows: Tensor) -> None:
+        """Begin new episodes, with new users, in some rows of a batch that has been stepped."""
+        self.user.index_copy_(0, rows, self.draw_users(rows.shape[0]))
+        self.turn.index_fill_(0, rows, 0)
+        self.recent[rows] = self.blank
+
+    def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
+        """Play one turn. Returns the reward and whether the user leaves, both [episodes]."""
+        reward = self.reward(self, action)
+        shown = action.unsqueeze(1)
+        left = self.leaves(shown).squeeze(1)
+        self.recent = torch.cat((shown, self.recent[:, :-1]), 1) if self.memory > 1 else shown.clone()
+        self.turn.add_(1)
+        return reward, left
+
+    def window(self, turns: int) -> Tensor:
+        return self.recent if turns == self.memory else self.recent[:, :turns]

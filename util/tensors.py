@@ -1,0 +1,27 @@
+"""Files of tensors and plain values. Loading one never runs code from it."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from util.errors import UserError
+from util.files import atomic_file
+
+
+def save_tensors(path: Path, value: Any) -> None:
+    buffer = io.BytesIO()  # torch reports a full disk obscurely, so the writing is ours
+    torch.save(value, buffer)
+    with atomic_file(path) as file:
+        file.write(buffer.getbuffer())
+
+
+def load_tensors(path: Path, content: bytes | None = None) -> Any:
+    stream = io.BytesIO(path.read_bytes() if content is None else content)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return torch.load(stream, map_location="cpu", weights_only=True)
+    except Exception as error:  # what a damaged file raises depends on where the damage is
+        raise UserError(f"{path} is truncated or damaged, or holds more than tensors and plain values") from error
