@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from environments.sources import Source
+from util.errors import UserError
 
 MAX_REWARD = 5.0
 
@@ -31,7 +32,21 @@ class Catalogue:
 
     @functools.cached_property
     def env_video_ids(self) -> np.ndarray:
-        return self.video_ids[self.env_videos]
+        """[the environment's videos + 1]. The last is "no video": -1, or empty text."""
+        return np.append(self.video_ids[self.env_videos], "" if self.video_ids.dtype.kind == "U" else -1)
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, dict[str, int]]:
+        ids = {"user": self.env_user_ids, "video": self.env_video_ids[:-1]}
+        return {kind: {str(name): index for index, name in enumerate(each.tolist())} for kind, each in ids.items()}
+
+    def find(self, kind: str, name: object) -> int:
+        """The index in the environment of the "user" or "video" with this id."""
+        positions = self._positions[kind]
+        if str(name) not in positions:
+            examples = ", ".join(list(positions)[:3])
+            raise UserError(f"unknown {kind} {name!r}: the environment has {len(positions):,}, such as {examples}")
+        return positions[str(name)]
 
     @functools.cached_property
     def env_tags(self) -> torch.Tensor:

@@ -20,8 +20,7 @@ class _KuaishouAdapter(Adapter):
         self.world = KuaishouWorld(data.catalogue, rules, true_reward(data, rules))
         self.observation_space = spaces.MultiDiscrete([self.world.users, self.world.videos + 1])
         self.action_space = spaces.Discrete(self.world.videos)
-        self.user_ids, video_ids = data.catalogue.env_user_ids, data.catalogue.env_video_ids
-        self.video_ids = np.append(video_ids, "" if video_ids.dtype.kind == "U" else -1)
+        self.user_ids, self.video_ids = data.catalogue.env_user_ids, data.catalogue.env_video_ids
 
     def allocate(self, episodes: int) -> None:
         self.rows = np.arange(episodes)

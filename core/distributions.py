@@ -1,0 +1,53 @@
+"""Action distributions with no more work in them than a policy gradient needs."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+MASKED = -1e4  # a logit that is never drawn; -inf would make the entropy NaN
+
+
+@dataclass
+class Categorical:
+    logits: Tensor  # [steps, choices]
+    with_entropy: bool = False  # Tianshou asks for the entropy even when its weight is 0
+
+    def mode(self) -> Tensor:
+        return self.logits.argmax(1)
+
+    def sample(self) -> Tensor:
+        """By inverse CDF, which is several times faster than `torch.multinomial`."""
+        cumulative = self.logits.softmax(1).cumsum(1)
+        total = cumulative[:, -1:]
+        drawn = torch.searchsorted(cumulative, (1 - torch.rand_like(total)) * total)
+        return drawn.squeeze(1).clamp(max=cumulative.shape[1] - 1)
+
+    def log_prob(self, choice: Tensor) -> Tensor:
+        return -F.cross_entropy(self.logits, choice, reduction="none")
+
+    def entropy(self) -> Tensor:
+        if not self.with_entropy:
+            return self.logits.new_zeros(1)
+        return -(self.logits.softmax(1) * self.logits.log_softmax(1)).sum(1)
+
+
+@dataclass
+class Gaussian:
+    mean: Tensor  # [steps, width]
+    log_sd: Tensor  # [width]
+
+    def mode(self) -> Tensor:
+        return self.mean
+
+    def sample(self) -> Tensor:
+        return torch.addcmul(self.mean, torch.randn_like(self.mean), self.log_sd.exp())
+
+    def log_prob(self, choice: Tensor) -> Tensor:
+        squares = ((choice - self.mean) / self.log_sd.exp()).square().sum(1)
+        return -squares / 2 - (self.log_sd + math.log(2 * math.pi) / 2).sum()
+
+    def entropy(self) -> Tensor:
+        return (self.log_sd + math.log(2 * math.pi * math.e) / 2).sum()

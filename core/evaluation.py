@@ -1,0 +1,51 @@
+"""Stage 3: testing an agent against the true rewards."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from core.metrics import Metrics
+from core.rollout import Agent, Episodes, rollout
+from core.tasks import Task
+from core.user_model.base import UserModel
+from util.compute import reseed
+from util.files import atomic_file
+
+Played = dict[str, Episodes]  # by protocol
+
+
+def play(task: Task, agent: Agent, episodes: int | None = None, epoch: int = 0) -> Played:
+    """Play every protocol: with some random users, or by default with those of the final test."""
+    played = {}
+    for protocol in task.protocols:
+        reseed(task.options.seed, "test", epoch)
+        world = task.world(protocol)
+        user = task.final_users(world) if episodes is None else world.draw_users(episodes)
+        played[protocol.name] = rollout(world, agent, user, protocol)
+    return played
+
+
+def measure(task: Task, played: Played) -> dict[str, Metrics]:
+    return {name: task.metrics(episodes) for name, episodes in played.items()}
+
+
+def final_test(task: Task, agent: Agent, model: UserModel | None) -> tuple[dict[str, Any], Played]:
+    """The scores of `result.json`. Coverage depends on the number of episodes, so `sample` has the paper's count."""
+    played = play(task, agent)
+    scores = {
+        "data": vars(task.source),
+        "test": measure(task, played),
+        "sample": measure(task, play(task, agent, task.options.watched_episodes)),
+        "yardsticks": {name: measure(task, play(task, each)) for name, each in task.yardsticks(model).items()},
+    }
+    return scores, played
+
+
+def save_episodes(path: Path, task: Task, played: Played) -> None:
+    arrays: dict[str, Any] = {}
+    for name, episodes in played.items():
+        arrays[f"{name}_user"], arrays[f"{name}_action"] = task.export(episodes)
+        arrays[f"{name}_reward"], arrays[f"{name}_length"] = episodes.reward.cpu().numpy(), episodes.length.cpu().numpy()
+    with atomic_file(path) as file:
+        np.savez_compressed(file, **arrays)

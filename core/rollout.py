@@ -1,0 +1,80 @@
+"""The one loop through which every policy, baseline and yardstick plays."""
+
+import typing
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from environments.world import World
+
+
+@dataclass(frozen=True)
+class Protocol:
+    name: str
+    no_repeat: bool = False
+    force_length: int = 0  # if set, episodes have exactly this many turns and exits are ignored
+
+
+FREE = Protocol("FB")
+NO_REPEAT = Protocol("NX_0", no_repeat=True)
+
+
+class Turn(typing.NamedTuple):
+    number: int
+    last_reward: Tensor  # [episodes]
+    alive: Tensor  # [episodes], bool
+    rows: Tensor | None  # the episodes that are alive, where it pays to skip the others
+
+
+class Agent(typing.Protocol):
+    def begin(self, world: Any, no_repeat: bool, /) -> None:
+        """Prepare for the episodes that `world` has just begun."""
+
+    def act(self, world: Any, turn: Turn, /) -> Tensor:
+        """An action for every episode; any valid one will do for those that have ended."""
+
+
+@dataclass(frozen=True)
+class Episodes:
+    user: Tensor  # [episodes, ...]
+    action: Tensor  # [episodes, turns, ...]; arbitrary after an episode's end
+    reward: Tensor  # [episodes, turns]; 0 after the end
+    played: Tensor  # [episodes, turns], bool
+    left: Tensor  # [episodes], whether the user left
+
+    @property
+    def length(self) -> Tensor:
+        return self.played.sum(1)
+
+
+def take(values: Tensor, rows: Tensor | None) -> Tensor:
+    return values if rows is None else values.index_select(0, rows)
+
+
+def spread(values: Tensor, rows: Tensor | None, episodes: int) -> Tensor:
+    """The inverse of `take`, with zeros for the episodes that have ended."""
+    return values if rows is None else values.new_zeros(episodes, *values.shape[1:]).index_copy_(0, rows, values)
+
+
+@torch.no_grad()
+def rollout(world: World, agent: Agent, user: Tensor, protocol: Protocol = FREE) -> Episodes:
+    """Play one episode for each user."""
+    world.reset(user)
+    agent.begin(world, protocol.no_repeat)
+    alive = torch.ones(len(user), dtype=torch.bool, device=world.device)
+    reward, rows, turns = torch.zeros(len(user), device=world.device), None, []
+    for turn in range(protocol.force_length or world.rules.max_turn):
+        action = agent.act(world, Turn(turn, reward, alive, rows))
+        reward, left = world.step(action)
+        turns.append((action, reward, alive))
+        if not protocol.force_length:
+            alive = alive & ~left
+        # On a CPU, ended episodes are worth skipping. On a GPU, finding them would make every turn wait.
+        if world.device.type == "cpu" and not alive.all():
+            rows = alive.nonzero().squeeze(1)
+            if not len(rows):
+                break
+    action, reward, played = (torch.stack(each, 1) for each in zip(*turns, strict=True))
+    return Episodes(user, action, torch.where(played, reward, 0), played, ~alive)

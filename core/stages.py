@@ -1,0 +1,97 @@
+"""The two kinds of training, each behind the interface that `core.training` drives."""
+
+from typing import Any
+
+import torch
+
+from core.options import Fit, Plan
+from core.rollout import Agent
+from core.saved import require_same_data
+from core.tasks import TASKS
+from core.user_model.base import Rows, UserModel
+from core.user_model.fitter import Fitter
+from util.compute import reseed
+from util.errors import UserError
+from util.runs import RunFolder
+from util.tensors import load_tensors
+
+
+class UserModelStage:
+    """Stage 1."""
+
+    def __init__(self, options: Fit, device: torch.device, checkpoint: dict[str, Any] | None) -> None:
+        self.task = task = TASKS[options.env](options, device)
+        reseed(options.seed, "weights")
+        self.fitter = Fitter(task.build_user_model(options, task.setup()).to(device), task.log, self._rebuild)
+        if checkpoint:
+            self.fitter.restore(checkpoint)
+        self.train_epoch, self.review, self.state = self.fitter.train_epoch, self.fitter.review, self.fitter.state
+
+    def _rebuild(self, packed: dict[str, Any], validation: Rows) -> UserModel:
+        model = self.task.unpack_user_model(packed, self.task.device)
+        if validation:
+            self.task.calibrate(model, validation)
+        return model
+
+    @property
+    def finished(self) -> bool:
+        return self.fitter.finished
+
+    @property
+    def model(self) -> UserModel:
+        return self.fitter.best
+
+    def agent(self) -> Agent:
+        return self.task.static_agent(self.model)
+
+    def extras(self) -> dict[str, Any]:
+        return {"fit": self.task.fit_quality(self.model)}
+
+
+def _user_model_folder(options: Plan) -> RunFolder:
+    folder = RunFolder.named(options.out, options.env, options.user_model_name, options.read_message)
+    if not folder.config.exists():
+        raise UserError(
+            f"there is no user model at {folder.path}; train it with CIRS-UserModel-{options.short_name}.py, or check"
+            " --read_message, --user_model_name and --out"
+        )
+    if folder.read_config()["stage"] != Fit.stage or not folder.result.exists():
+        raise UserError(f"{folder.path} is not a finished user model; wait for it, or finish it with --resume")
+    return folder
+
+
+class PolicyStage:
+    """Stage 2. Its checkpoints hold a copy of the user model, so nothing that happens to that run can affect it."""
+
+    finished = False
+
+    def __init__(self, options: Plan, device: torch.device, checkpoint: dict[str, Any] | None) -> None:
+        if checkpoint or options.algorithm == "ddpg":
+            self.packed = checkpoint["user_model"] if checkpoint else None
+            self.task = task = TASKS[options.env](options, device)
+        else:
+            folder = _user_model_folder(options)
+            config, self.packed = folder.read_config(), load_tensors(folder.checkpoint)["user_model"]
+            self.task = task = TASKS[options.env](options.changed(data=options.data or config["data"]["path"]), device)
+            require_same_data(task, config, folder)
+        self.model = task.unpack_user_model(self.packed, device) if self.packed else None
+        reseed(options.seed, "weights")
+        self.actor = task.build_actor(options, self.model).to(device)
+        world = task.world(reward=None if options.online else task.planning_reward(self.model, options))
+        self.planner = task.planner(world, self.actor)
+        if checkpoint:
+            self.planner.restore(checkpoint["trainer"])
+        self.train_epoch = self.planner.train_epoch
+
+    def review(self) -> dict[str, float]:
+        """Nothing chooses among a policy's epochs: the last one counts."""
+        return {}
+
+    def state(self) -> dict[str, Any]:
+        return {"user_model": self.packed, "policy": dict(self.actor.state_dict()), "trainer": self.planner.state()}
+
+    def agent(self) -> Agent:
+        return self.task.policy_agent(self.actor)
+
+    def extras(self) -> dict[str, Any]:
+        return {"offline": not self.task.options.online}

@@ -1,0 +1,1 @@
+"""Stage 1: models of users, learned from a log."""

@@ -1,0 +1,97 @@
+"""Embeddings of a (user, video) pair: the input of every Kuaishou interest network."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from core.options import KuaishouFit
+from environments.KuaishouRec.dataset import Catalogue
+
+TAG_SLOTS = 4
+
+
+class Embedding(nn.Module):
+    """One vector an id. If `uncertain`, each entry is a Gaussian belief, and training sees samples of it.
+
+    That is variational Bayes. Each column's prior is a zero-mean Gaussian whose variance is fitted too, so columns
+    that the log cannot support switch themselves off, and no L2 weight has to be tuned to a data set.
+    """
+
+    def __init__(self, ids: int, width: int, init_std: float, uncertain: bool) -> None:
+        super().__init__()
+        self.mean = nn.Parameter(torch.randn(ids, width) * init_std)
+        self.log_sd = nn.Parameter(torch.full((ids, width), -3.0)) if uncertain else None
+
+    def forward(self) -> Tensor:
+        if self.log_sd is None or not self.training:
+            return self.mean
+        return torch.addcmul(self.mean, self.log_sd.exp(), torch.randn_like(self.mean))
+
+    def divergence(self) -> Tensor | float:
+        """KL from the best prior, whose variance is the mean of mean^2 + sd^2: sum of log(prior sd / sd)."""
+        if self.log_sd is None:
+            return 0.0
+        prior_variance = (self.mean.square() + (2 * self.log_sd).exp()).mean(0)
+        return len(self.mean) / 2 * prior_variance.log().sum() - self.log_sd.sum()
+
+
+class Fields(nn.Module):
+    """Column 0 of each table is the id's linear weight. Tags fill slots, as published, or are pooled into one field.
+
+    `copies` is the number of embeddings that each user and video has.
+    """
+
+    video_tags: Tensor
+    duration: Tensor
+
+    def __init__(self, catalogue: Catalogue, options: KuaishouFit, pool_tags: bool, copies: int = 1) -> None:
+        super().__init__()
+        tuned, self.width = options.objective == "likelihood", options.feature_dim
+        self.pool_tags = pool_tags or tuned
+        self.users = Embedding(len(catalogue.user_ids), 1 + copies * self.width, options.init_std, tuned)
+        self.videos = Embedding(len(catalogue.video_ids), 1 + copies * self.width, options.init_std, tuned)
+        self.tags = Embedding(len(catalogue.tag_names), 1 + self.width, options.init_std, tuned)
+        self.duration_weight = nn.Parameter(torch.zeros(1))
+
+        tags, duration = torch.tensor(catalogue.tags), catalogue.duration
+        if self.pool_tags:
+            video_tags = tags / tags.sum(1, keepdim=True)
+        else:  # each slot holds a tag's number plus 1, or 0
+            numbered = F.pad(tags * torch.arange(1, tags.shape[1] + 1), (0, TAG_SLOTS))
+            video_tags = numbered.topk(max(TAG_SLOTS, int(tags.sum(1).max()))).values
+        if tuned:  # the standardised logarithm in place of seconds
+            duration = np.log(duration.clip(min=0.01), dtype=np.float64)
+            duration = (duration - duration.mean()) / max(duration.std(), 0.01)
+        self.register_buffer("video_tags", video_tags, persistent=False)
+        self.register_buffer("duration", torch.tensor(duration, dtype=torch.float32).unsqueeze(1), persistent=False)
+        self.count = 2 * copies + (1 if self.pool_tags else video_tags.shape[1])
+
+    def user_side(self, user: Tensor) -> Tensor:
+        """[rows, 1 + embeddings]"""
+        return self.users().index_select(0, user)
+
+    def video_side(self, video: Tensor) -> Tensor:
+        """[rows, 1 + embeddings + 1]: the linear term, the video's and its tags' embeddings, and the duration."""
+        # Whichever is smaller is computed: the rows asked for, or the whole catalogue.
+        whole = len(video) > len(self.duration)
+        own, tags, duration = (
+            table if whole else table.index_select(0, video) for table in (self.videos(), self.video_tags, self.duration)
+        )
+        if self.pool_tags:
+            tags = (tags @ self.tags()).unsqueeze(1)
+        else:
+            tags = F.pad(self.tags(), (0, 0, 1, 0)).index_select(0, tags.flatten()).unflatten(0, tags.shape)
+        linear = own[:, :1] + tags[:, :, 0].sum(1, keepdim=True) + self.duration_weight * duration
+        side = torch.cat((linear, own[:, 1:], tags[:, :, 1:].flatten(1), duration), 1)
+        return side.index_select(0, video) if whole else side
+
+    def join(self, user_side: Tensor, video_side: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The linear term [rows, 1], the fields [rows, fields, width], and the fields flat beside the duration."""
+        user_linear, user_fields = user_side.tensor_split([1], 1)
+        video_linear, video_fields = video_side.tensor_split([1], 1)
+        flat = torch.cat((user_fields, video_fields), 1)
+        return user_linear + video_linear, flat[:, :-1].unflatten(1, (-1, self.width)), flat
+
+    def divergence(self) -> Tensor | float:
+        return self.users.divergence() + self.videos.divergence() + self.tags.divergence()

@@ -1,0 +1,98 @@
+"""Training any user model: shuffled slices of the log, Adam, and the best epoch on a validation split."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from core.user_model.base import Rows, UserModel
+from util.compute import reseed
+from util.progress import progress
+
+MAX_VALIDATION_ROWS = 200_000
+_LEAST_GAIN = 1e-4  # relative; a smaller one is kept, but does not renew the patience
+
+
+class Fitter:
+    """`rebuild` turns a packed model into one that is ready for use; it is given the validation rows as well."""
+
+    def __init__(self, model: UserModel, log: Any, rebuild: Callable[[dict[str, Any], Rows], UserModel]) -> None:
+        self.model, self.log, self.rebuild, self.options = model, log, rebuild, model.options
+        self.rows = model.prepare(log)
+        count = len(next(iter(self.rows.values())))
+        reseed(self.options.seed, "validation")
+        held_out = min(int(count * self.options.validation), MAX_VALIDATION_ROWS)
+        order = torch.randperm(count, dtype=torch.int32, device=model.device)
+        self.validation, self.training = order[:held_out], order[held_out:]
+        self.batch_size = self.options.batch_size or min(max(count // 100, 256), 16_384)
+
+        groups = defaultdict(list)
+        for name, parameter in model.named_parameters():
+            decay = self.options.weight_decay if name.endswith(".weight") else 0
+            groups[model.learning_rate(name), decay].append(parameter)
+        self.optimizer = torch.optim.AdamW(
+            [{"params": each, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()], fused=True
+        )
+        self.parameters = list(model.parameters())
+        self.steps, self.stale, self.best_loss = 0, 0, float("inf")
+        self.best = rebuild(model.pack(), {})
+
+    @property
+    def finished(self) -> bool:
+        return self.stale >= self.options.patience
+
+    def _batch(self, rows: Tensor) -> Rows:
+        return {name: column.index_select(0, rows) for name, column in self.rows.items()}
+
+    def _step(self, batch: Rows, half_life: float) -> Tensor:
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["first_lr"] * 0.5 ** (self.steps / half_life)
+        self.optimizer.zero_grad()
+        loss = self.model.loss(batch)
+        loss.backward()
+        if self.options.l2_reg_dnn:  # the gradient of l2 * sum(w^2), without a graph for it
+            used = [each for each in self.parameters if each.grad is not None]
+            gradients: list[Any] = [each.grad for each in used]
+            torch._foreach_add_(gradients, [each.data for each in used], alpha=2 * self.options.l2_reg_dnn)
+        self.optimizer.step()
+        self.steps += 1
+        return loss.detach()
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        self.model.train().refresh(self.log, self.rows)
+        shuffled = self.training[torch.randperm(len(self.training), dtype=torch.int32, device=self.model.device)]
+        batches = shuffled.tensor_split(-(-len(shuffled) // self.batch_size))
+        half_life = max(self.options.lr_half_life, len(batches)) if self.options.lr_half_life else float("inf")
+        total = torch.zeros((), device=self.model.device)
+        with progress(len(shuffled), f"epoch {epoch}", leave=False, unit="row", unit_scale=True) as bar:
+            for rows in batches:
+                total += self._step(self._batch(rows), half_life)
+                bar.update(len(rows))
+        return {"steps": len(shuffled), "loss": float(total) / len(batches)}
+
+    @torch.no_grad()
+    def review(self) -> dict[str, float]:
+        """Keep the model if it is the best so far on the validation rows, or if there are none."""
+        if not len(self.validation):
+            self.best = self.rebuild(self.model.pack(), {})
+            return {}
+        held_out = self._batch(self.validation)
+        loss = float(self.model.eval().validation_loss(held_out))
+        self.stale = 0 if loss + _LEAST_GAIN * abs(loss) < self.best_loss else self.stale + 1
+        if loss < self.best_loss:
+            self.best_loss, self.best = loss, self.rebuild(self.model.pack(), held_out)
+        return {"validation_loss": loss}
+
+    def state(self) -> dict[str, Any]:
+        counters = {"steps": self.steps, "stale": self.stale, "best_loss": self.best_loss}
+        trainer = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), **counters}
+        return {"user_model": self.best.pack(), "trainer": trainer}
+
+    def restore(self, checkpoint: dict[str, Any]) -> None:
+        trainer = checkpoint["trainer"]
+        self.model.load_state_dict(trainer["weights"])
+        self.optimizer.load_state_dict(trainer["optimizer"])
+        self.steps, self.stale, self.best_loss = trainer["steps"], trainer["stale"], trainer["best_loss"]
+        self.best = self.rebuild(checkpoint["user_model"], {})

@@ -1,0 +1,173 @@
+"""The causal user model of KuaishouEnv: watch ratio = interest(user, video) / (1 + overexposure)."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from core.options import KuaishouFit
+from core.registry import KUAISHOU_MODELS
+from core.user_model import networks
+from core.user_model.base import Rows, UserModel
+from core.user_model.effect import Effect
+from core.user_model.fields import Fields
+from core.user_model.negatives import Negatives
+from environments.KuaishouRec.dataset import Catalogue, Log
+from util.errors import UserError
+
+_CELLS_AT_ONCE = 8192  # small enough for the processor's cache
+
+
+class Scorer(nn.Module):
+    """One member of an ensemble: [rows, outputs], whose first column is the score f(user, video)."""
+
+    def __init__(self, fields: Fields, network: nn.Module) -> None:
+        super().__init__()
+        self.fields, self.network, self.bias = fields, network, nn.Parameter(torch.zeros(1))
+
+    def from_sides(self, user_side: Tensor, video_side: Tensor) -> Tensor:
+        linear, fields, flat = self.fields.join(user_side, video_side)
+        outputs = self.network(fields, flat)
+        return outputs + F.pad(linear + self.bias, (0, outputs.shape[1] - 1))
+
+    def forward(self, user: Tensor, video: Tensor) -> Tensor:
+        return self.from_sides(self.fields.user_side(user), self.fields.video_side(video))
+
+    def grid(self, users: Tensor, videos: Tensor, read: Callable[[Tensor], Tensor]) -> Tensor:
+        """[users, videos]: what `read` takes from the outputs for every pair."""
+        video_side, step = self.fields.video_side(videos), max(1, _CELLS_AT_ONCE // len(videos))
+        table = video_side.new_empty(len(users), len(videos))
+        video_side = video_side.repeat(step, 1)
+        for block, rows in zip(self.fields.user_side(users).split(step), table.split(step), strict=True):
+            user_side = block.unsqueeze(1).expand(-1, len(videos), -1).flatten(0, 1)
+            rows.copy_(read(self.from_sides(user_side, video_side[: len(user_side)])).view_as(rows))
+        return table
+
+
+@KUAISHOU_MODELS.register("DeepFM")
+class VideoModel(UserModel):
+    """With the paper's objective, interest is the score itself, fitted by squared error.
+
+    With a likelihood, it is the log's largest reward times sigmoid(score), fitted by cross-entropy. That is the
+    Bernoulli likelihood for likes, and a quasi-likelihood with a fitted dispersion for watch ratios.
+    """
+
+    network: ClassVar[Callable[..., nn.Module]] = networks.DeepFM
+    pool_tags: ClassVar[bool] = False
+    outputs: ClassVar[int] = 1
+    copies: ClassVar[int] = 1
+    needs_negatives: ClassVar[bool] = False
+
+    options: KuaishouFit
+    top: Tensor  # the log's largest reward
+    temperature: Tensor  # of the static policy's softmax, chosen on validation rows
+
+    def __init__(self, options: KuaishouFit, catalogue: Catalogue) -> None:
+        super().__init__(options)
+        self.catalogue, self.likelihood = catalogue, options.objective == "likelihood"
+        self.members: Any = nn.ModuleList(self.new_member() for _ in range(options.ensemble))
+        self.effect = Effect(catalogue, options)
+        self.register_buffer("top", torch.tensor(1.0))
+        self.register_buffer("temperature", torch.tensor(1.0))
+
+    def new_member(self) -> Scorer:
+        fields = Fields(self.catalogue, self.options, self.pool_tags, self.copies)
+        return Scorer(fields, type(self).network(fields.count, self.options, self.outputs))
+
+    def setup(self) -> dict[str, Any]:
+        return self.catalogue.plain()
+
+    def learning_rate(self, parameter: str) -> float:
+        return self.options.lr if "network" in parameter else self.options.embedding_lr
+
+    @torch.no_grad()
+    def prepare(self, log: Log) -> Rows:
+        if log.reward.min() == log.reward.max():
+            raise UserError(f"every row of the log has the watch ratio {log.reward[0]:g}, so there is nothing to learn")
+        rows = self.columns(user=log.user, video=log.video, reward=log.reward)
+        self.log_rows = len(log.user)
+        self.top.fill_(rows["reward"].max())
+        if self.likelihood:
+            for member in self.members:
+                member.bias.fill_((rows["reward"].mean() / self.top).logit())
+        if self.options.bpr or self.needs_negatives:
+            self.negatives = Negatives(log, len(self.catalogue.user_ids), len(self.catalogue.video_ids), self.device)
+        return rows
+
+    def refresh(self, log: Log, rows: Rows) -> None:
+        self.effect.refresh(log, rows)
+
+    def link(self, outputs: Tensor) -> Tensor:
+        """Interest, from a member's outputs."""
+        return self.top * outputs[:, 0].sigmoid() if self.likelihood else outputs[:, 0]
+
+    def expected(self, interest: Tensor, batch: Rows) -> Tensor:
+        """The reward expected of log rows."""
+        return interest / (1 + self.effect(batch))
+
+    def misfit(self, expected: Tensor, reward: Tensor) -> Tensor:
+        if not self.likelihood:
+            return (expected - reward).square()
+        share, wanted = (expected / self.top).clamp(1e-6, 1 - 1e-6), reward / self.top
+        return -torch.lerp((1 - share).log(), share.log(), wanted)
+
+    def row_losses(self, member: Scorer, batch: Rows, outputs: Tensor, expected: Tensor) -> Tensor:
+        losses = self.misfit(expected, batch["reward"])
+        if self.options.bpr:  # -log sigmoid(f(u, i) - f(u, j))
+            negative = member(batch["user"], batch["negative"])
+            losses = losses + self.options.bpr * F.softplus(negative[:, 0] - outputs[:, 0])
+        return losses
+
+    def _dispersion(self, expected: Tensor, reward: Tensor) -> Tensor | float:
+        """The rewards' variance over a Bernoulli's. The quieter they are, the less the priors count against them."""
+        if not self.likelihood:
+            return 1.0
+        expected = expected.detach()
+        return ((expected - reward).square().mean() / (expected * (self.top - expected)).mean()).clamp(max=1)
+
+    def loss(self, batch: Rows) -> Tensor:
+        if self.options.bpr or self.needs_negatives:
+            batch = {**batch, "negative": self.negatives.draw(batch["user"])}
+        losses, penalty = [], self.effect.penalty(batch, self.log_rows)
+        for member in self.members:
+            outputs = member(batch["user"], batch["video"])
+            expected = self.expected(self.link(outputs), batch)
+            priors = penalty + member.fields.divergence() / self.log_rows
+            fit = self.row_losses(member, batch, outputs, expected).mean()
+            losses.append(fit + self._dispersion(expected, batch["reward"]) * priors)
+        return torch.stack(losses).mean()
+
+    def interest(self, user: Tensor, video: Tensor) -> Tensor:
+        return torch.stack([self.link(member(user, video)) for member in self.members]).mean(0)
+
+    def validation_loss(self, batch: Rows) -> Tensor:
+        return self.misfit(self.expected(self.interest(batch["user"], batch["video"]), batch), batch["reward"]).mean()
+
+    @torch.no_grad()
+    def over_environment(self, read: Callable[[Tensor], Tensor], combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+        """[env users, env videos]: `read` of each member's outputs, combined."""
+        users, videos = self.columns(users=self.catalogue.env_users, videos=self.catalogue.env_videos).values()
+        return functools.reduce(combine, (member.grid(users, videos, read) for member in self.members))
+
+    @functools.cached_property
+    def matrix(self) -> Tensor:
+        """Predicted interest of every user of the environment in every video of it. For a model that is trained."""
+        return self.over_environment(self.link, torch.add).div_(len(self.members))
+
+
+@KUAISHOU_MODELS.register("DCN")
+class DCNModel(VideoModel):
+    network, pool_tags = networks.DCN, True
+
+
+@KUAISHOU_MODELS.register("xDeepFM")
+class XDeepFMModel(VideoModel):
+    network, pool_tags = networks.XDeepFM, True
+
+
+@KUAISHOU_MODELS.register("AutoInt")
+class AutoIntModel(VideoModel):
+    network, pool_tags = networks.AutoInt, True

@@ -1,0 +1,110 @@
+"""The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from core.options import TaobaoFit
+from core.registry import TAOBAO_MODELS
+from core.user_model.base import Rows, UserModel
+from core.user_model.deepctr import DNN
+from environments.overexposure import over_sessions
+from environments.VirtualTaobao.log import PAGE, TaobaoLog
+from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, OBSERVATION_WIDTH, USER_WIDTH
+
+_INPUTS = OBSERVATION_WIDTH + ACTION_WIDTH
+_FAVOURITES = 64
+
+
+class Experts(nn.Module):
+    """A ReLU net, then a gated mixture of 4 linear experts of width 8 for each output, plus a linear term."""
+
+    def __init__(self, inputs: int, outputs: tuple[int, ...], options: TaobaoFit) -> None:
+        super().__init__()
+        self.dnn = DNN(inputs, options.dnn, init_std=options.init_std)
+        self.experts = nn.Linear(options.dnn[-1], 4 * 8)
+        self.gates = nn.Linear(options.dnn[-1], 4 * len(outputs), bias=False)
+        self.towers = nn.ModuleList(nn.Linear(8, width) for width in outputs)
+        self.linear = nn.Linear(inputs, 1, bias=False)
+        nn.init.normal_(self.linear.weight, std=options.init_std)
+        if options.objective == "squared":  # as published
+            nn.init.normal_(self.experts.weight)
+            nn.init.normal_(self.gates.weight)
+
+    def forward(self, inputs: Tensor) -> list[Tensor]:
+        """One [rows, width] tensor an output. The linear term goes to the last."""
+        hidden = self.dnn(inputs)
+        mixed = self.gates(hidden).unflatten(1, (-1, 4)).softmax(2) @ self.experts(hidden).unflatten(1, (4, 8))
+        *others, last = (tower(each) for tower, each in zip(self.towers, mixed.unbind(1), strict=True))
+        return [*others, last + self.linear(inputs)]
+
+
+class _Regression(nn.Module):
+    """The paper's interest model. Loss: (y + 1) (p / (1 + e) - y)^2."""
+
+    def __init__(self, options: TaobaoFit) -> None:
+        super().__init__()
+        self.net = Experts(_INPUTS, (1,), options)
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.net(inputs)[0].squeeze(1)
+
+    def loss(self, inputs: Tensor, clicks: Tensor, exposure: Tensor) -> Tensor:
+        return ((clicks + 1) * (self(inputs) / (1 + exposure) - clicks).square()).mean()
+
+
+class _Classifier(nn.Module):
+    """A softmax over 0..10 clicks, which cannot promise more than a page holds.
+
+    The user responds with probability 1 / (1 + e), and otherwise clicks nothing: the mean is p / (1 + e).
+    """
+
+    def __init__(self, options: TaobaoFit) -> None:
+        super().__init__()
+        self.net = nn.Sequential(
+            DNN(_INPUTS, options.dnn, init_std=options.init_std), nn.Linear(options.dnn[-1], MAX_CLICKS + 1)
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.net(inputs).softmax(1) @ torch.arange(MAX_CLICKS + 1.0, device=inputs.device)
+
+    def loss(self, inputs: Tensor, clicks: Tensor, exposure: Tensor) -> Tensor:
+        responds = -F.cross_entropy(self.net(inputs), clicks.round().long(), reduction="none")
+        tired = torch.where(clicks > 0, 0, exposure).clamp(min=1e-30).log()
+        return (exposure.log1p() - torch.logaddexp(responds, tired)).mean()
+
+
+@TAOBAO_MODELS.register("MLP")
+class ClickModel(UserModel):
+    options: TaobaoFit
+    scale: Tensor
+    favourites: Tensor  # the log's most clicked actions, among which the static policy chooses
+
+    def __init__(self, options: TaobaoFit) -> None:
+        super().__init__(options)
+        member = _Classifier if options.objective == "likelihood" else _Regression
+        self.members = nn.ModuleList(member(options) for _ in range(options.ensemble))
+        self.register_buffer("scale", torch.ones(_INPUTS))
+        self.register_buffer("favourites", torch.zeros(_FAVOURITES, ACTION_WIDTH))
+
+    def prepare(self, log: TaobaoLog) -> Rows:
+        exposure = over_sessions(log.page, log.action, self.options.tau)
+        rows = self.columns(inputs=log.rows[:, :-1], clicks=log.clicks.clip(max=MAX_CLICKS), exposure=exposure)
+        action = rows["inputs"][:, OBSERVATION_WIDTH:]
+        best = rows["clicks"].argsort(descending=True, stable=True)
+        self.favourites.copy_(action[best[torch.arange(_FAVOURITES) % len(best)]])
+        if self.options.objective == "likelihood":
+            # Small inputs are learned slowly, which keeps 88 user features from being memorised. The last responses
+            # get no weight: they are effects of earlier actions, and in planning there are no real ones.
+            self.scale[:USER_WIDTH], self.scale[USER_WIDTH:PAGE], self.scale[PAGE] = 0.2, 0, 0.2 / 50
+            self.scale[OBSERVATION_WIDTH:] = 1 / action.square().mean().sqrt().clamp(min=1e-3)
+        return {**rows, "inputs": rows["inputs"] * self.scale}
+
+    def loss(self, batch: Rows) -> Tensor:
+        return torch.stack([member.loss(**batch) for member in self.members]).mean()  # type: ignore[operator]
+
+    def interest(self, observation: Tensor, action: Tensor, pessimism: float = 0) -> Tensor:
+        """Expected clicks without overexposure: the members' mean, moved towards their minimum by `pessimism`."""
+        inputs = torch.cat((observation, action), 1) * self.scale
+        each = torch.stack([member(inputs) for member in self.members])
+        return each.mean(0).lerp(each.amin(0), pessimism).clamp(0, MAX_CLICKS)

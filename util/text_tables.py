@@ -1,0 +1,52 @@
+"""Rows of text as a table for a terminal, Markdown, CSV, LaTeX or HTML. Cells stay text in each."""
+
+import csv
+import html
+import io
+import re
+from collections.abc import Sequence
+
+Rows = Sequence[Sequence[str]]  # the first is the header
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
+_LATEX |= {character: "\\" + character for character in "&%$#_{}"}
+
+
+def aligned(rows: Rows) -> str:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def markdown_text(text: str) -> str:
+    return re.sub(r"([\\`*|<>\[\]&$]|(?<!\w)_|_(?!\w))", r"\\\1", " ".join(text.splitlines()))
+
+
+def markdown(rows: Rows) -> str:
+    lines = ["| " + " | ".join(map(markdown_text, row)) + " |" for row in rows]
+    return "\n".join([lines[0], "|" + "---|" * len(rows[0]), *lines[1:]]) + "\n"
+
+
+def as_csv(rows: Rows) -> str:
+    """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
+    out = io.StringIO()
+    formula = re.compile(r"(?!-[\d.]+( ± [\d.]+)?$)\s*[=+@-]")
+    csv.writer(out, lineterminator="\n").writerows([("'" if formula.match(c) else "") + c for c in row] for row in rows)
+    return out.getvalue()
+
+
+def latex(rows: Rows, caption: str) -> str:
+    """Needs the booktabs and graphicx packages."""
+    escape = str.maketrans(_LATEX)
+    lines = [" & ".join(cell.translate(escape) for cell in row) + r" \\" for row in rows]
+    return "\n".join([
+        r"\begin{table*}", rf"\caption{{{caption.translate(escape)}}}", r"\resizebox{\linewidth}{!}{%",
+        rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", lines[0], r"\midrule", *lines[1:],
+        r"\bottomrule", r"\end{tabular}}", r"\end{table*}", "",
+    ])  # fmt: skip
+
+
+def as_html(rows: Rows) -> str:
+    def line(row: Sequence[str], tag: str) -> str:
+        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
+
+    return "<table>" + line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:]) + "</table>"
