@@ -31,15 +31,13 @@ def measure(task: Task, played: Played) -> dict[str, Metrics]:
 
 
 def final_test(task: Task, agent: Agent, model: UserModel | None) -> tuple[dict[str, Any], Played]:
-    """The scores of `result.json`. Coverage depends on the number of episodes, so `sample` has the paper's count."""
+    """The scores of `result.json`, and the episodes behind them."""
     played = play(task, agent)
-    scores = {
-        "data": vars(task.source),
-        "test": measure(task, played),
-        "sample": measure(task, play(task, agent, task.options.watched_episodes)),
-        "yardsticks": {name: measure(task, play(task, each)) for name, each in task.yardsticks(model).items()},
+    yardsticks = {
+        name: measure(task, play(task, each, task.yardstick_episodes)) for name, each in task.yardsticks(model).items()
     }
-    return scores, played
+    offline = not getattr(task.options, "online", False)
+    return {"data": vars(task.source), "offline": offline, "test": measure(task, played), "yardsticks": yardsticks}, played
 
 
 def save_episodes(path: Path, task: Task, played: Played) -> None:

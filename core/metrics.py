@@ -38,10 +38,13 @@ def dominant_tags(log: Log, tags: np.ndarray, top_rate: float) -> np.ndarray:
 
 
 class VideoMetrics:
-    """The metrics that need a catalogue."""
+    """The metrics that need a catalogue.
 
-    def __init__(self, catalogue: Catalogue, log: Log, top_rate: float) -> None:
-        self.tags = catalogue.env_tags
+    Coverage grows with the number of episodes, so it is also given for a `sample` of as many as the paper plays.
+    """
+
+    def __init__(self, catalogue: Catalogue, log: Log, top_rate: float, sample: int) -> None:
+        self.tags, self.sample = catalogue.env_tags, sample
         dominant = dominant_tags(log, catalogue.tags, top_rate)
         self.is_dominant = torch.from_numpy(catalogue.tags[catalogue.env_videos][:, dominant].any(1))
         rows = np.bincount(log.video, minlength=len(catalogue.video_ids))[catalogue.env_videos]
@@ -54,16 +57,20 @@ class VideoMetrics:
         means = (1 - similarity / (length * (length - 1)))[length > 1]
         return float(means.mean()) if len(means) else 0.0
 
+    def _coverage(self, videos: Tensor, suffix: str) -> Metrics:
+        distinct = len(videos.unique())
+        return {f"CV{suffix}": distinct / len(self.is_dominant), f"CV_turn{suffix}": distinct / len(videos)}
+
     def __call__(self, episodes: Episodes) -> Metrics:
         action, played = episodes.action.cpu(), episodes.played.cpu()
         videos, none = action[played], len(self.is_dominant)
         shown = torch.where(played, action, none)
         ordered = shown.sort(1).values
         repeats = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != none)
-        distinct = len(videos.unique())
+        rows = torch.linspace(0, len(action) - 1, min(self.sample, len(action))).round().long()
         return {
-            "CV": distinct / len(self.is_dominant),
-            "CV_turn": distinct / len(videos),
+            **self._coverage(videos, ""),
+            **self._coverage(action[rows][played[rows]], "_sample"),
             "MCD": float(self.is_dominant[videos].double().mean()),
             "repeat_rate": int(repeats.sum()) / len(videos),
             "diversity": self._diversity(shown, played.sum(1)),

@@ -186,8 +186,9 @@ class KuaishouFit(KuaishouRun, Fit):
 
     message: str = "UserModel1"
     epoch: int = 30
-    lr: float = 0.003
-    embedding_lr: float = option(0.03, "learning rate of embeddings and of the overexposure effect", above=0)
+    lr: float = 0.002
+    init_std: float = 0.05
+    embedding_lr: float = option(0.02, "learning rate of embeddings and of the overexposure effect", above=0)
     feature_dim: int = option(8, "width of the embeddings", low=1, high=1024)
     lambda_ab: float = option(2, "weight of the pull of alpha and beta towards 1", low=0)
     bpr: float = option(0, "weight of the ranking loss against videos that the user has no row for", low=0)

@@ -45,7 +45,7 @@ class UserModelStage:
         return self.task.static_agent(self.model)
 
     def extras(self) -> dict[str, Any]:
-        return {"fit": self.task.fit_quality(self.model)}
+        return self.task.fit_quality(self.model)
 
 
 def _user_model_folder(options: Plan) -> RunFolder:
@@ -94,4 +94,4 @@ class PolicyStage:
         return self.task.policy_agent(self.actor)
 
     def extras(self) -> dict[str, Any]:
-        return {"offline": not self.task.options.online}
+        return {}

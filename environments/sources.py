@@ -63,6 +63,10 @@ def _search(folder: Path, names: Mapping[str, tuple[str, ...]]) -> dict[str, lis
     return found
 
 
+def holds_any(folder: str, names: Mapping[str, tuple[str, ...]]) -> bool:
+    return any(_search(Path(folder).expanduser(), names).values())
+
+
 def _one_set(folder: Path, found: dict[str, list[Path]]) -> dict[str, Path]:
     """The first role must have one file; for the others, the one nearest to it is taken."""
     anchor = next(iter(found.values()))[0]
@@ -82,7 +86,7 @@ def locate(data: str | Path | None, names: Mapping[str, tuple[str, ...]], demo: 
     `fix` tells the user how to get files that are missing.
     """
     if data is None:
-        data = next((name for name in DEFAULT_FOLDERS if any(_search(Path(name), names).values())), DEMO)
+        data = next((name for name in DEFAULT_FOLDERS if holds_any(name, names)), DEMO)
     folder = demo() if data == DEMO else Path(data).expanduser()
     if not folder.is_dir():
         raise UserError(f"--data {data}: there is no such folder")

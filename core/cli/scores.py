@@ -8,7 +8,7 @@ _COLUMNS = ("len_tra", "ctr", "CTR", "CV", "MCD", "repeat_rate", "diversity", "n
 
 
 def score_table(name: str, result: dict[str, Any]) -> str:
-    if not result.get("offline", True):
+    if not result["offline"]:
         name += " (online, not offline)"
     methods = {name: result["test"], **result["yardsticks"]}
     columns = [column for column in _COLUMNS if column in next(iter(result["test"].values()))]

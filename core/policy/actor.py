@@ -75,6 +75,9 @@ class Actor(nn.Module, ABC):
         """[episodes, cue width], from the recent actions [episodes, memory, ...], newest first."""
         return torch.empty(len(user), 0, device=user.device)
 
+    def anneal(self, factor: float) -> None:
+        """Before each epoch: `factor` is the share of the first learning rate that is left."""
+
     def action_token(self, action: Tensor, reward: Tensor) -> Tensor:
         """sigmoid(W [r; a]) * a"""
         vector = self.action_vector(action)

@@ -21,11 +21,15 @@ class Planner(ABC):
     def collect_and_update(self) -> tuple[Episodes, float]:
         """One collection and the updates that follow it. Returns the episodes and the loss."""
 
-    def train_epoch(self, epoch: int) -> dict[str, float]:
-        options = self.options
+    def anneal(self, factor: float) -> None:
+        """The schedule depends on the epoch alone, so an extended run equals one that was long from the start."""
         for optimizer in self.algorithm._optimizers:
             for group in optimizer._optim.param_groups:
-                group["lr"] = options.lr * 0.5 ** ((epoch - 1) / (options.lr_half_life or np.inf))
+                group["lr"] = self.options.lr * factor
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        options = self.options
+        self.anneal(0.5 ** ((epoch - 1) / (options.lr_half_life or np.inf)))
         steps, rewards, losses = 0, [], []
         with policy_within_training_step(self.algorithm.policy):
             while steps < options.step_per_epoch and np.isfinite(losses).all():
@@ -47,6 +51,10 @@ class OnPolicyPlanner(Planner):
     def __init__(self, world: World, options: Plan, actor: Actor) -> None:
         super().__init__(world, options, make_algorithm(actor, options))
         self.agent = PolicyAgent(actor, record=True)
+
+    def anneal(self, factor: float) -> None:
+        super().anneal(factor)
+        self.agent.actor.anneal(factor)
 
     def collect_and_update(self) -> tuple[Episodes, float]:
         episodes = rollout(self.world, self.agent, self.world.draw_users(self.options.episode_per_collect))

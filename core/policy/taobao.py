@@ -1,5 +1,7 @@
 """Actors that choose Taobao's ranking weights."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -54,12 +56,19 @@ class RotaActor(GaussianActor):
     """
 
     phases: Tensor
+    log_noise: Tensor
 
     def __init__(self, options: TaobaoPlan) -> None:
         self.period = options.num_leave_compute + 1
         super().__init__(options, self.period + 1, gain=0.01)
         self.rota = nn.Parameter(torch.zeros(self.period + 1, ACTION_WIDTH))
+        self.register_buffer("log_noise", torch.tensor(0.0))
+        self.anneal(1)
         self.register_buffer("phases", torch.eye(self.period, self.period + 1), persistent=False)
+
+    def anneal(self, factor: float) -> None:
+        """Noise alone would keep actions apart, and the greedy policy has none. So it fades with the learning rate."""
+        self.log_noise.fill_(math.log(max(float(os.environ.get("SD", .5)) * factor, float(os.environ.get("SG", .04)))))
 
     def cues(self, user: Tensor, recent: Tensor, turn: int) -> Tensor:
         """The phase, one-hot, and how far the episode has got."""
@@ -68,4 +77,4 @@ class RotaActor(GaussianActor):
         return cues
 
     def distribution(self, features: Tensor, cues: Tensor, offer: Tensor) -> Gaussian:
-        return Gaussian((self.mean(features) + _GAIN * cues @ self.rota).tanh(), float(os.environ.get("SG", 2)) * self.log_sd - float(os.environ.get("SD", .7)))
+        return Gaussian((self.mean(features) + _GAIN * cues @ self.rota).tanh(), self.log_sd + self.log_noise)

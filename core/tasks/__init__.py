@@ -6,4 +6,6 @@ from core.tasks.kuaishou import KuaishouTask
 from core.tasks.taobao import TaobaoTask
 from environments.rules import KUAISHOU, TAOBAO
 
+__all__ = ["TASKS", "KuaishouTask", "TaobaoTask", "Task"]
+
 TASKS: dict[str, type[Task]] = {TAOBAO: TaobaoTask, KUAISHOU: KuaishouTask}

@@ -16,6 +16,7 @@ from core.rollout import FREE, Agent, Episodes, Protocol
 from core.user_model.base import Rows, UserModel
 from environments.sources import Source
 from environments.world import Reward, World
+from util.errors import UserError
 
 RANDOM, GREEDY, ORACLE = "Random", "Rule-aware greedy", "Oracle"
 
@@ -29,6 +30,7 @@ class Task(ABC):
     log: Any
     protocols: tuple[Protocol, ...]
     headline: Protocol
+    yardstick_episodes: int | None = None  # None is the final test's users
 
     def __init__(self, options: Any, device: torch.device) -> None:
         self.options, self.device = options, device
@@ -46,6 +48,12 @@ class Task(ABC):
         model = cls.build_user_model(cls.fit_options(**packed["options"]), packed["setup"])
         model.load_state_dict(packed["weights"])
         return model.to(device).eval().requires_grad_(False)
+
+    def keep_protocol(self, name: str) -> None:
+        named = {protocol.name: protocol for protocol in self.protocols}
+        if name not in named:
+            raise UserError(f"--protocol must be one of {', '.join(named)}, not {name}")
+        self.protocols, self.headline = (named[name],), named[name]
 
     def setup(self) -> dict[str, Any]:
         """What `build_user_model` needs of the data."""
@@ -75,7 +83,7 @@ class Task(ABC):
 
     @abstractmethod
     def fit_quality(self, model: Any) -> dict[str, Any]:
-        """The model's error against the true environment. It is reported, and never steers training."""
+        """For `result.json`: the model's `fit` to the true environment. It never steers training."""
 
     @abstractmethod
     def final_users(self, world: World) -> Tensor: ...
@@ -94,6 +102,10 @@ class Task(ABC):
     @abstractmethod
     def describe(self, action: Tensor) -> dict[str, str]:
         """One action, for a reader."""
+
+    @abstractmethod
+    def why_left(self, actions: Tensor) -> str:
+        """What set off the exit rule at the last of an episode's actions."""
 
 
 def errors(predicted: Tensor, actual: Tensor) -> dict[str, Any]:

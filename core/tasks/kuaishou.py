@@ -77,12 +77,14 @@ class KuaishouTask(Task):
         }
 
     def fit_quality(self, model: VideoModel) -> dict[str, Any]:
-        effect = model.effect.summary()
-        if (planted := self.data.planted) and "tau" in effect and model.options.is_ab:
+        effect, planted = model.effect.summary(), self.data.planted
+        result = {"fit": {**errors(model.matrix, torch.from_numpy(self.data.matrix)), "effect": effect}}
+        if planted and planted.strength and "tau" in effect and model.options.is_ab:
+            result["planted"] = {name: np.round(np.float64(value), 4).tolist() for name, value in vars(planted).items()}
             for name in ("alpha", "beta"):
                 fitted = getattr(model.effect, name).cpu().numpy()
                 effect[f"{name}_correlation"] = float(np.corrcoef(fitted, getattr(planted, name))[0, 1])
-        return {**errors(model.matrix, torch.from_numpy(self.data.matrix)), "effect": effect}
+        return result
 
     def final_users(self, world: World) -> Tensor:
         return torch.arange(len(self.catalogue.env_users), device=self.device)
@@ -92,7 +94,7 @@ class KuaishouTask(Task):
 
     @functools.cached_property
     def _video_metrics(self) -> VideoMetrics:
-        return VideoMetrics(self.catalogue, self.log, self.options.top_rate)
+        return VideoMetrics(self.catalogue, self.log, self.options.top_rate, self.options.watched_episodes)
 
     def metrics(self, episodes: Episodes) -> Metrics:
         return {**super().metrics(episodes), **self._video_metrics(episodes)}
@@ -104,3 +106,9 @@ class KuaishouTask(Task):
     def describe(self, action: Tensor) -> dict[str, str]:
         video = int(action)
         return {"video": str(self.catalogue.env_video_ids[video]), "tags": ", ".join(self.catalogue.tags_of(video))}
+
+    def why_left(self, actions: Tensor) -> str:
+        *earlier, last = (self.catalogue.tags_of(video) for video in actions.tolist())
+        window = list(enumerate(earlier))[-self.options.num_leave_compute :]
+        repeats = (f"tag {tag} was also shown at turn {turn}" for turn, tags in window for tag in tags if tag in last)
+        return "; ".join(repeats)

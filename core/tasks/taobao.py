@@ -36,6 +36,7 @@ FIT_ROWS = 20_000
 class TaobaoTask(Task):
     fit_options, plan_options = TaobaoFit, TaobaoPlan
     protocols, headline = (FREE,), FREE
+    yardstick_episodes = 100  # each turn scores a whole pool of actions
 
     def __init__(self, options: TaobaoRun, device: torch.device) -> None:
         super().__init__(options, device)
@@ -73,30 +74,35 @@ class TaobaoTask(Task):
             return WeightAgent(lambda world: model.action(world.observe()), self.options.epsilon)
         return WeightAgent(best_of(model.favourites, model.interest, rule_aware=False), self.options.epsilon)
 
-    def _searcher(self, value: Value) -> Agent:
+    def _searcher(self, value: Value, slope: Value) -> Agent:
         reseed(self.options.seed, "search")
-        return WeightAgent(best_of(search_pool(self.world(), value), value, rule_aware=True))
+        return WeightAgent(best_of(search_pool(self.world(), slope), value, rule_aware=True))
 
     def yardsticks(self, model: UserModel | None) -> dict[str, Agent]:
         def true_clicks(observation: Tensor, action: Tensor) -> Tensor:
             return self.simulator.expected_clicks(observation[:, :USER_WIDTH], observation[:, PAGE], action)
 
+        def towards_ten_clicks(observation: Tensor, action: Tensor) -> Tensor:
+            """The simulator's softmax saturates, so its mean has no gradient to climb. This has."""
+            logits = self.simulator.click_logits(observation[:, :USER_WIDTH], observation[:, PAGE], action)
+            return 10 * logits.log_softmax(1)[:, -1] / logits.detach().std(1).mean()
+
         agents: dict[str, Agent] = {RANDOM: WeightAgent(None)}
         if isinstance(model, ClickModel):
-            agents[GREEDY] = self._searcher(functools.partial(model.interest, pessimism=1))
-        return {**agents, ORACLE: self._searcher(true_clicks)}
+            agents[GREEDY] = self._searcher(model.interest, model.interest)
+        return {**agents, ORACLE: self._searcher(true_clicks, towards_ten_clicks)}
 
     @functools.cached_property
     def _fresh_pages(self) -> TaobaoLog:
         return roll_log(self.data.simulator, FIT_ROWS, seed=2**40)
 
-    def fit_quality(self, model: UserModel) -> dict[str, Any]:
+    def fit_quality(self, model: ClickModel | Imitator) -> dict[str, Any]:
         """On fresh pages of the simulator, with uniform actions. For an imitator, of its action against the log's."""
         log = self.log if isinstance(model, Imitator) else self._fresh_pages
         observation, action = model.columns(observation=log.observation, action=log.action).values()
         if isinstance(model, Imitator):
-            return errors(model.action(observation[:FIT_ROWS]), action[:FIT_ROWS].cpu())
-        return errors(model.interest(observation, action), torch.from_numpy(log.clicks))  # type: ignore[operator]
+            return {"fit": errors(model.action(observation[:FIT_ROWS]), action[:FIT_ROWS].cpu())}
+        return {"fit": errors(model.interest(observation, action), torch.from_numpy(log.clicks))}
 
     def final_users(self, world: World) -> Tensor:
         return world.draw_users(FINAL_USERS)
@@ -115,3 +121,9 @@ class TaobaoTask(Task):
 
     def describe(self, action: Tensor) -> dict[str, str]:
         return {"first weights": " ".join(f"{weight:+.2f}" for weight in action[:5].tolist())}
+
+    def why_left(self, actions: Tensor) -> str:
+        if self.options.exit_rule == "original":
+            return "the session reached the length that the leave model drew"
+        distance, lag = (actions[:-1].flip(0)[: self.options.num_leave_compute] - actions[-1]).norm(dim=1).min(0)
+        return f"the weights were {distance:.2f} from those of turn {len(actions) - 2 - int(lag)}"

@@ -35,6 +35,8 @@ class Effect(nn.Module):
     log_anchor: Tensor
     turn_seconds: Tensor
     mean_sum: Tensor  # of S over the log; 0 where nothing was fitted
+    user_rows: Tensor  # each id's number of log rows, against which Figure 7 draws alpha and beta
+    video_rows: Tensor
 
     def __init__(self, catalogue: Catalogue, options: KuaishouFit) -> None:
         super().__init__()
@@ -47,6 +49,8 @@ class Effect(nn.Module):
         self.register_buffer("log_anchor", self.log_tau.detach().clone())
         self.register_buffer("turn_seconds", torch.tensor(1.0))
         self.register_buffer("mean_sum", torch.tensor(0.0))
+        self.register_buffer("user_rows", torch.zeros(len(self.user), dtype=torch.long))
+        self.register_buffer("video_rows", torch.zeros(len(self.video), dtype=torch.long))
 
     @property
     def alpha(self) -> Tensor:
@@ -83,6 +87,8 @@ class Effect(nn.Module):
             return
         if "sum" not in rows:
             self.turn_seconds.fill_(_turn_seconds(log))
+            self.user_rows.copy_(rows["user"].bincount(minlength=len(self.user)))
+            self.video_rows.copy_(rows["video"].bincount(minlength=len(self.video)))
         if self.options.tau is None:
             sums, slopes = over_log(log.user, log.time, log.video, self.catalogue.tags, float(self.log_anchor.exp()))
             rows["slope"] = torch.from_numpy(slopes).to(self.user.device)

@@ -14,6 +14,7 @@ from util.tables import open_text
 PAPER_LOG_BLOB = "2ee865b09f06c06e094c127d987b9b9bec60859f"
 _CACHE_VERSION = 1
 _NETWORKS: dict[str, tuple[str, ...]] = {name: (f"{name}.pt",) for name in LAYERS}
+FILES = {"log": ("dataset.txt",), **_NETWORKS}
 _FIX = (
     "`CIRS-data.py download taobao` gets all the files, and `CIRS-data.py generate taobao --simulator DIR` rolls a log"
     " out of a simulator"
@@ -38,7 +39,7 @@ def load_simulator(data: str | Path | None = None) -> tuple[Simulator, Found]:
 
 
 def load_taobao(data: str | Path | None = None) -> TaobaoData:
-    found = locate(data, {"log": ("dataset.txt",), **_NETWORKS}, demo_folder, _FIX)
+    found = locate(data, FILES, demo_folder, _FIX)
     simulator, path = _simulator(found), found.files["log"]
 
     def parse() -> Arrays:

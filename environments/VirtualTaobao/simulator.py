@@ -86,5 +86,8 @@ class Simulator:
         clicks, second = scores.split_with_sizes((MAX_CLICKS + 1, MAX_CLICKS), 1)
         return clicks.argmax(1), second.argmax(1)
 
+    def click_logits(self, user: Tensor, turn: Tensor, action: Tensor) -> Tensor:
+        return self._response_logits(user, turn, action)[:, : MAX_CLICKS + 1]
+
     def expected_clicks(self, user: Tensor, turn: Tensor, action: Tensor) -> Tensor:
-        return self._response_logits(user, turn, action)[:, : MAX_CLICKS + 1].softmax(1) @ self._clicks
+        return self.click_logits(user, turn, action).softmax(1) @ self._clicks

@@ -1,0 +1,1 @@
+"""Getting data: downloads, a look at what was found, and data sets built from one's own log."""

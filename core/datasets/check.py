@@ -1,0 +1,85 @@
+"""`CIRS-data.py check`."""
+
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from core.datasets.options import Check
+from environments.KuaishouRec import data as kuaishou
+from environments.sources import DEMO, Source, holds_any
+from environments.VirtualTaobao import data as taobao
+from environments.VirtualTaobao.simulator import MAX_CLICKS
+from util.errors import UserError
+from util.plots import new_figure, save_figure
+from util.text_tables import aligned
+
+
+class Summary(NamedTuple):
+    source: Source
+    facts: dict[str, Any]
+    distributions: dict[str, np.ndarray]
+
+
+def _kuaishou(folder: str | None) -> Summary:
+    data = kuaishou.load_kuaishou(folder)
+    log, catalogue, observed = data.log, data.catalogue, ~np.isnan(data.matrix)
+    users, videos, span = len(catalogue.user_ids), len(catalogue.video_ids), "none"
+    if log.has_times:
+        ends = (datetime.fromtimestamp(end(log.time), UTC) for end in (np.nanmin, np.nanmax))
+        span = " to ".join(f"{moment:%Y-%m-%d %H:%M}" for moment in ends) + " UTC"
+    facts = {
+        **{"users": users, "videos": videos, "tags": len(catalogue.tag_names), "log rows": len(log.user)},
+        "log density (rows / cells)": f"{len(log.user) / users / videos:.2%}",
+        "time span": span,
+        "mean reward in the log": f"{log.reward.mean(dtype=np.float64):.4f}",
+        "environment": "{:,} users x {:,} videos".format(*data.matrix.shape),
+        "environment density": f"{observed.mean():.2%}",
+        "mean reward in the environment": f"{data.matrix[observed].mean(dtype=np.float64):.4f}",
+        "median duration": f"{np.median(catalogue.duration):.2f} s" if catalogue.duration.any() else "none",
+        **data.notes,
+    }
+    distributions = {
+        "reward in the log": log.reward,
+        "reward in the environment": data.matrix[observed],
+        "log rows a user": np.bincount(log.user),
+        "log rows a video": np.bincount(log.video),
+        "videos a tag": catalogue.tags.sum(0),
+    }
+    return Summary(data.source, facts, distributions)
+
+
+def _taobao(folder: str | None) -> Summary:
+    data = taobao.load_taobao(folder)
+    log = data.log
+    starts = np.union1d([0], np.flatnonzero(log.page == 0))
+    facts = {
+        **{"pages": len(log.page), "sessions": len(starts), "mean clicks a page": f"{log.clicks.mean():.4f}"},
+        "weights": f"{log.action.min():.2f} to {log.action.max():.2f}",
+        "pages with over 10 clicks (kept as 10)": int((log.clicks > MAX_CLICKS).sum()),
+    }
+    distributions = {
+        "clicks a page": log.clicks,
+        "pages a session": np.diff(starts, append=len(log.page)),
+        "length of the action": np.linalg.norm(log.action, axis=1),
+    }
+    return Summary(data.source, facts, distributions)
+
+
+def check(options: Check) -> None:
+    readers = {"kuaishou": (kuaishou.FILES, _kuaishou), "taobao": (taobao.FILES, _taobao)}
+    present = [name for name, (files, _) in readers.items() if options.data is None or options.data == DEMO or holds_any(options.data, files)]
+    if not present:
+        raise UserError(f"--data {options.data}: it has neither KuaiRec's files nor VirtualTaobao's")
+    for name in present:
+        source, facts, distributions = readers[name][1](options.data)
+        print(f"{name.title()}: {source.caption}, fingerprint {source.fingerprint}")
+        print(aligned([[f"  {key}", f"{value:,}" if isinstance(value, int) else value] for key, value in facts.items()]))
+        figure, axes = new_figure(1, len(distributions), source.caption)
+        for axis, (label, values) in zip(axes[0], distributions.items(), strict=True):
+            axis.stairs(*np.histogram(values, bins=40), fill=True)
+            axis.set(xlabel=label, ylabel="count", yscale="log")
+        Path(options.out).mkdir(parents=True, exist_ok=True)
+        save_figure(figure, path := Path(options.out, f"data-check-{name}.png"))
+        print(f"Drew {path}")

@@ -1,0 +1,46 @@
+"""Where the public data is, and `CIRS-data.py download`."""
+
+import dataclasses
+import urllib.parse
+from pathlib import Path
+
+from core.datasets.options import Download
+from environments.VirtualTaobao.data import PAPER_LOG_BLOB
+from util.download import Remote, fetch, unpack
+from util.errors import UserError
+from util.files import new_folder
+
+_TAOBAO = "https://raw.githubusercontent.com/eyounx/VirtualTaobao/ff4f1cce83c824b9542ccd81300672cc81bdec7a/virtualTB"
+_SIMULATOR = [
+    Remote(name, f"{_TAOBAO}/data/{name}", f"sha256:{checksum}")
+    for name, checksum in {
+        "action_model.pt": "eceebf80181735459eec841cb1f73fa1a3f5f2796f68f4f8366a36d5e8da7be8",
+        "generator_model.pt": "15f4f5b05df3de81016cde4b29379d24cf8b4fcb076d78055b06984137a983ac",
+        "leave_model.pt": "022d7f88e180899bd8fe6b26b82b6ccca8bbb82d253b30ebac372534e8a2df12",
+    }.items()
+]
+_KUAIREC = "https://zenodo.org/records/18164998/files/KuaiRec.zip"
+_ARCHIVE = "https://zenodo.org/records/10448452/files/environment%20data.zip"
+REMOTES = {
+    "taobao": [*_SIMULATOR, Remote("dataset.txt", f"{_TAOBAO}/SupervisedLearning/dataset.txt", f"git:{PAPER_LOG_BLOB}")],
+    "kuairec": [Remote("KuaiRec.zip", _KUAIREC, "md5:261550d472c48eff4990fb13c0e5bcf7")],
+    "paper": [*_SIMULATOR, Remote("environment data.zip", _ARCHIVE, "md5:bb165aac072e00e5408ac5c159f38c1f")],
+}
+
+
+def download(options: Download) -> None:
+    out, remotes = Path(options.out or f"data/{options.name}"), REMOTES[options.name]
+    with new_folder(out) as staged:
+        for remote in remotes:
+            if options.mirror:
+                remote = dataclasses.replace(remote, url=f"{options.mirror.rstrip('/')}/{urllib.parse.quote(remote.name)}")
+            try:
+                path = fetch(remote, staged)
+            except UserError:
+                print(f"To get the data by hand, put these files into {out}, and unpack any zip file there:")
+                print("\n".join(f"  {each.url}  ({each.checksum})" for each in remotes), flush=True)
+                raise
+            if path.suffix == ".zip":
+                unpack(path, staged)
+                path.unlink()
+    print(f"Downloaded and checked {out}. `CIRS-data.py check --data {out}` shows what it holds.")

@@ -1,0 +1,1 @@
+"""Studies: many runs, spread over cores or a cluster, and their tables and figures."""

@@ -1,0 +1,100 @@
+"""The paper's Figures 5, 6 and 7, from a study's runs."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from core.saved import open_run
+from core.study.experiments import ABLATION, CIRS
+from core.study.results import Group, Row, interval
+from core.study.tables import label, protocols, varied
+from core.tasks.base import GREEDY, ORACLE, RANDOM
+from core.user_model.kuaishou import VideoModel
+from environments.rules import KUAISHOU
+from util.plots import literal, new_figure
+
+_COLOURS = {
+    CIRS: "#d55e00", ABLATION: "#0072b2", GREEDY: "black", ORACLE: "0.45", RANDOM: "0.7", "DeepFM": "#009e73",
+    "IPS": "#cc79a7", "PD": "#e69f00", "DICE": "#56b4e9", "UCB": "#8c564b", "epsilon-greedy": "#7b3294",
+    "MLP": "#8fb400",
+}  # fmt: skip
+
+
+def _style(row: Row) -> dict[str, Any]:
+    dashes = "-" if row.records else "--" if row.yardstick else ":"
+    order = {"zorder": 4 if row.method == CIRS else 3 if row.records else 2, "linewidth": 1.8 if row.records else 1.2}
+    return {"color": _COLOURS[row.method], "linestyle": dashes, "label": label(row), **order}
+
+
+def _finish(figure: Figure) -> Figure:
+    marks = {name: mark for axis in figure.axes for mark, name in zip(*axis.get_legend_handles_labels(), strict=True)}
+    figure.legend(marks.values(), marks, loc="outside lower center", ncols=min(6, len(figure.axes) + 2), frameon=False)
+    return figure
+
+
+def learning_curves(groups: Sequence[Group], title: str) -> Figure:
+    figure, axes = new_figure(3, len(groups), title, (3.3, 2.4))
+    for column, group in zip(axes.T, groups, strict=True):
+        protocol = protocols(group.methods[0])[0]
+        for axis, metric in zip(column, ("R_tra", "len_tra", "ctr"), strict=True):
+            for row in group.rows:
+                if row.records:
+                    mean, half = interval(row.curves(protocol, metric))
+                    epochs = np.arange(1, len(mean) + 1)
+                    axis.plot(epochs, mean, **_style(row))
+                    band = (mean - half).clip(min=0), mean + half
+                    limits = axis.dataLim.frozen()  # a band of few seeds can be huge; it must not set the scale
+                    axis.fill_between(epochs, *band, color=_COLOURS[row.method], alpha=0.15, linewidth=0)
+                    axis.dataLim.set(limits)
+                else:
+                    axis.axhline(np.mean(row.final(protocol, metric)), **_style(row))
+            axis.set(ylabel=f"{protocol} {metric}", ylim=(0, 1.06 * max(axis.dataLim.y1, 1e-9)))
+            axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+        column[0].set_title(literal(f"{group.source.caption}\n{group.setting['max_turn']} turns"), fontsize=10)
+        column[-1].set_xlabel("epoch")
+    return _finish(figure)
+
+
+def exit_rule(by_env: Sequence[Sequence[Group]], title: str) -> Figure:
+    figure, axes = new_figure(1, len(by_env), title, (5.2, 4))
+    for axis, groups in zip(axes[0], by_env, strict=True):
+        rule, protocol = varied(groups), protocols(groups[0].methods[0])[0]
+        points: dict[str, list[tuple[Row, float]]] = {}
+        for group in groups:
+            for row in group.rows:
+                points.setdefault(row.method, []).append((row, group.setting[rule]))
+        for line in points.values():
+            mean, half = zip(*(interval(row.final(protocol, "R_tra")) for row, _ in line), strict=True)
+            axis.errorbar([x for _, x in line], mean, half, marker="o", markersize=3, capsize=2, **_style(line[0][0]))
+        axis.set(xlabel=rule, ylabel=f"{protocol} R_tra at the end", xticks=[each.setting[rule] for each in groups])
+        axis.set_ylim(bottom=0)
+        axis.set_title(literal(f"{groups[0].source.caption}, {groups[0].setting['max_turn']} turns"), fontsize=10)
+    return _finish(figure)
+
+
+def alpha_beta(group: Group, title: str) -> Figure:
+    """The first seed's model. Where an effect was planted, its values are drawn too."""
+    assert group.env == KUAISHOU
+    row = group.methods[0]
+    model = open_run(row.folders[0], torch.device("cpu")).model
+    assert isinstance(model, VideoModel)
+    planted = row.results[0].get("planted")
+    figure, axes = new_figure(2, 3 if planted else 1, f"{title}: {group.source.caption}", (3.4 if planted else 6, 2.8))
+    sides = (("alpha", "user", model.effect.user_rows), ("beta", "video", model.effect.video_rows))
+    for line, (name, kind, rows) in zip(axes, sides, strict=True):
+        fitted, against = getattr(model.effect, name).numpy(), f"log rows of the {kind}"
+        panels = [(rows, fitted, against, f"fitted {name}")]
+        if planted:
+            panels.append((rows, planted[name], against, f"planted {name}"))
+            panels.append((planted[name], fitted, f"planted {name}", f"fitted {name}"))
+        for axis, (x, y, x_label, y_label) in zip(line, panels, strict=True):
+            colour = _COLOURS[CIRS if y is fitted else ORACLE]
+            axis.scatter(x, y, s=6, alpha=0.5, linewidths=0, color=colour, rasterized=True)
+            axis.set(xlabel=x_label, ylabel=y_label, xscale="log" if x is rows else "linear")
+            axis.set_title(f"Pearson r = {np.corrcoef(x, y)[0, 1]:.2f}", fontsize=10)
+            axis.tick_params(which="minor", labelbottom=False)
+    return figure

@@ -1,0 +1,30 @@
+"""The options of `CIRS-reproduce.py`."""
+
+from dataclasses import dataclass
+
+from util.flags import Options, option
+
+EXPERIMENTS = ("main", "exit-rule", "alpha-beta")
+
+
+@dataclass(kw_only=True)
+class Study(Options):
+    """Run the paper's experiments, or your own sweep, and write tables, figures and a report."""
+
+    experiments: tuple[str, ...] = option(
+        (), "main is Figure 5 and Table 2, then Figures 6 and 7; none is all, unless there is a sweep", choices=EXPERIMENTS
+    )
+    sweep: tuple[str, ...] = option((), "TOML files that describe sweeps")
+    recipe: str = option("tuned", "the recipe of every run", choices=("tuned", "paper", "both"))
+    seeds: tuple[int, ...] = option((), "seeds of every run; none is a sweep's own, or else 1 2 3", low=0)
+    max_epoch: int | None = option(None, "cap on the epochs of every run", low=1)
+    quick: bool = option(False, "a reduced study: 2 seeds, 4 epochs, and only the ends of the exit-rule experiment")
+    data: str | None = option(None, "folder that holds both environments' data, or `demo`")
+    taobao_data: str | None = option(None, "the same for Taobao alone")
+    kuaishou_data: str | None = option(None, "the same for Kuaishou alone")
+    out: str = option("reproduction", "folder of the runs and the report")
+    dry_run: bool = option(False, "print each run's command, and run nothing")
+    report_only: bool = option(False, "rebuild the report from the finished runs")
+    workers: int | None = option(None, "runs at once on this machine; auto is one a core, or one a GPU", low=1)
+    cuda: tuple[int, ...] = option((), "GPUs to spread the runs over; with Ray, any value asks for one a run", low=0)
+    ray_address: str | None = option(None, "send the runs to the Ray cluster at this address, such as 127.0.0.1:6379")
