@@ -1,7 +1,7 @@
 """Recommendations from a saved run, in the data's own ids. No data file is read.
 
-    recommender = load("saved_models/KuaishouEnv-v0/CIRS/CIRS")
-    recommender.recommend(user=21, history=[(103, 0.0), (109, 1.0)], k=5)
+recommender = load("saved_models/KuaishouEnv-v0/CIRS/CIRS")
+recommender.recommend(user=21, history=[(103, 0.0), (109, 1.0)], k=5)
 """
 
 import math

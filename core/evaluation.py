@@ -37,13 +37,21 @@ def final_test(task: Task, agent: Agent, model: UserModel | None) -> tuple[dict[
         name: measure(task, play(task, each, task.yardstick_episodes)) for name, each in task.yardsticks(model).items()
     }
     offline = not getattr(task.options, "online", False)
-    return {"data": vars(task.source), "offline": offline, "test": measure(task, played), "yardsticks": yardsticks}, played
+    return {
+        "data": vars(task.source),
+        "offline": offline,
+        "test": measure(task, played),
+        "yardsticks": yardsticks,
+    }, played
 
 
 def save_episodes(path: Path, task: Task, played: Played) -> None:
     arrays: dict[str, Any] = {}
     for name, episodes in played.items():
         arrays[f"{name}_user"], arrays[f"{name}_action"] = task.export(episodes)
-        arrays[f"{name}_reward"], arrays[f"{name}_length"] = episodes.reward.cpu().numpy(), episodes.length.cpu().numpy()
+        arrays[f"{name}_reward"], arrays[f"{name}_length"] = (
+            episodes.reward.cpu().numpy(),
+            episodes.length.cpu().numpy(),
+        )
     with atomic_file(path) as file:
         np.savez_compressed(file, **arrays)

@@ -30,7 +30,7 @@ class Run(Machine, Rules):
     recipe: str = option("tuned", "the set of defaults: ours, or the published one", choices=("tuned", "paper"))
     seed: int = option(2022, "seed of everything random", low=0)
     user_model_name: str = option("", "the kind of user model; docs/options.md lists them")
-    epoch: int = option(50, "epochs to train; stage 1 stops earlier when validation does not improve", low=1)
+    epoch: int = option(20, "epochs to train; stage 1 stops earlier when validation does not improve", low=1)
     lr: float = option(1e-3, "Adam's learning rate", above=0)
 
     @classmethod
@@ -52,7 +52,6 @@ class Fit(Run):
     stage = "UserModel"
 
     message: str = "UserModel1"
-    epoch: int = 30
     batch_size: int | None = option(None, "log rows a step; auto is 1% of the log, from 256 to 16,384", low=1)
     tau: float | None = option(None, "time constant of overexposure in the log; 0 is off; auto learns it", low=0)
     objective: str = option(
@@ -99,16 +98,18 @@ class Plan(Run):
     dim_state: int = option(20, "width of the state", low=1, high=4096)
     hidden_sizes: tuple[int, ...] = option((64, 64), "layers that actor and critic share", low=1, high=8192)
     head: str = option(
-        "guided", "the actor's output: ours, which also sees recent actions, or the paper's", choices=("guided", "plain")
+        "guided",
+        "the actor's output: ours, which also sees recent actions, or the paper's",
+        choices=("guided", "plain"),
     )
     is_greedy: bool = option(True, "play the most likely action at test", off="not_greedy")
     step_per_epoch: int = option(15_000, "training steps an epoch", low=1)
     episode_per_collect: int = option(100, "episodes played at once between updates", low=2)
     repeat_per_collect: int = option(2, "passes over each collection", low=1)
     batch_size: int = option(1024, "steps in a minibatch, which holds whole episodes", low=1)
-    lr_half_life: float = option(15, "epochs in which the learning rate halves; 0 is never", low=0)
+    lr_half_life: float = option(6, "epochs in which the learning rate halves; 0 is never", low=0)
     gamma: float = option(0.95, "discount", low=0, high=1)
-    gae_lambda: float = option(0.5, "lambda of generalised advantage estimation", low=0, high=1)
+    gae_lambda: float = option(0.3, "lambda of generalised advantage estimation", low=0, high=1)
     vf_coef: float = option(0.25, "weight of the value loss", low=0)
     ent_coef: float = option(0, "weight of the entropy bonus", low=0)
     max_grad_norm: float = option(0.5, "largest gradient norm", above=0)
@@ -171,7 +172,7 @@ class TaobaoFit(TaobaoRun, Fit):
     """Learn a user model of VirtualTaobao, or a static baseline, from the log."""
 
     message: str = "UserModel1"
-    epoch: int = 30
+    epoch: int = 20
     tau: float = option(0.01, "time constant of overexposure in the log, in pages; 0 is off", low=0)
     dnn: tuple[int, ...] = (256,)
     ensemble: int = 4
@@ -185,7 +186,7 @@ class KuaishouFit(KuaishouRun, Fit):
     """Learn a user model of KuaishouEnv, or a static baseline, from the log."""
 
     message: str = "UserModel1"
-    epoch: int = 30
+    epoch: int = 20
     lr: float = 0.002
     init_std: float = 0.05
     embedding_lr: float = option(0.02, "learning rate of embeddings and of the overexposure effect", above=0)
@@ -206,6 +207,9 @@ class TaobaoPlan(TaobaoRun, Plan):
     tau: float = option(0.5, "time constant of overexposure, in turns; 0 is off", low=0)
     gamma_exposure: float = option(1, "weight of overexposure", low=0)
     pessimism: float = option(1, "0 plans on the ensemble's mean, 1 on its minimum", low=0, high=1)
+    caution: float = option(1, "how fast predicted clicks are discounted away from the log's best direction", low=0)
+    gamma: float = 0.85
+    lr: float = 5e-4
     dim_model: int = 27
     nhead: int = 3
 
@@ -215,5 +219,6 @@ class KuaishouPlan(KuaishouRun, Plan):
     """Plan a policy against a user model of KuaishouEnv, and test it on the true responses."""
 
     message: str = "CIRS"
+    gamma: float = 0.9
     r_decay: float = option(1, "factor on the planning reward for each earlier showing of a video", low=0, high=1)
     scale_interest: bool = option(False, "scale predicted interest to [0, 1]", off="no_scale_interest")

@@ -47,7 +47,9 @@ class PlanningReward:
 class TaobaoReward(PlanningReward):
     def __init__(self, model: ClickModel, options: TaobaoPlan, log: Any = None) -> None:
         def interest(world: TaobaoWorld, action: Tensor) -> Tensor:
-            return model.interest(world.observe(), action, options.pessimism)
+            clicks = model.interest(world.observe(), action, options.pessimism)
+            # Far from its evidence the model promises a full page almost everywhere, and a policy would drift there.
+            return clicks * (-options.caution * (action - model.anchor).square().mean(1)).exp()
 
         def exposure(world: TaobaoWorld, candidates: Tensor) -> Tensor:
             return options.gamma_exposure * overexposure.over_turns(world.distances(candidates), options.tau)

@@ -24,7 +24,7 @@ PAPER: dict[type, Values] = {
         **_PAPER_FIT, "l2_reg_dnn": 0.1, "batch_size": 2048, "epoch": 3, "tau": 1000, "embedding_lr": 1e-3,
         "feature_dim": 16, "lambda_ab": 10, "bpr": 1, "temperature": 1,
     },
-    TaobaoPlan: {**_PAPER_PLAN, "tau": 10, "batch_size": 2048},
+    TaobaoPlan: {**_PAPER_PLAN, "tau": 10, "batch_size": 2048, "caution": 0},
     KuaishouPlan: {**_PAPER_PLAN, "tau": 100, "batch_size": 1024, "scale_interest": True},
 }  # fmt: skip
 
@@ -39,7 +39,7 @@ METHODS: dict[type, dict[str, Values]] = {
     TaobaoPlan: {
         "DDPG": {
             "algorithm": "ddpg", "online": True, "hidden_sizes": (128, 128), "batch_size": 256, "gamma": 0.7,
-            "lr": 1e-3, "epoch": 20,
+            "lr": 1e-3, "lr_half_life": 0,
         },
     },
     KuaishouPlan: {
@@ -65,7 +65,7 @@ REFUSED = {
 _MAY_CHANGE = ("resume", "epoch", "out", "data", "cuda", "cpu", "threads", "plugin")
 _PPO_ONLY = ("eps_clip", "dual_clip", "value_clip", "norm_adv", "recompute_adv")
 _WITH_CRITIC = (*_PPO_ONLY, "vf_coef", "ent_coef", "gae_lambda", "max_grad_norm")
-_PLANNING = ("version", "tau", "gamma_exposure", "reward_terms", "r_decay", "pessimism")
+_PLANNING = ("version", "tau", "gamma_exposure", "reward_terms", "r_decay", "pessimism", "caution")
 _SEQUENCE = ("tracker", "dim_model", "nhead", "dim_state", "head", "is_greedy", "rew_norm")
 _UNUSED = {"ppo": (), "a2c": _PPO_ONLY, "reinforce": _WITH_CRITIC, "ddpg": (*_WITH_CRITIC, *_SEQUENCE)}
 

@@ -38,6 +38,4 @@ class TaobaoRules(Rules):
 
 @dataclass(kw_only=True)
 class KuaishouRules(Rules):
-    satiation: bool = option(
-        False, "apply the demo's planted overexposure to the true rewards", off="no_satiation"
-    )
+    satiation: bool = option(False, "apply the demo's planted overexposure to the true rewards", off="no_satiation")

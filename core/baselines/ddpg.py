@@ -35,7 +35,9 @@ class _Net(nn.Module):
         self.register_buffer("scale", torch.tensor([1.0] * (OBSERVATION_WIDTH - 3) + [0.1, 0.1, 0.02] + [1.0] * extra))
 
     def forward(self, *inputs: Any) -> Any:
-        return self.layers(torch.cat([torch.as_tensor(each, device=self.scale.device) for each in inputs], 1) * self.scale)
+        return self.layers(
+            torch.cat([torch.as_tensor(each, device=self.scale.device) for each in inputs], 1) * self.scale
+        )
 
 
 class DeterministicActor(_Net):

@@ -41,7 +41,9 @@ class ScoreAgent:
         if self.temperature is None:
             chosen = scores.argmax(1)
         else:
-            temperature = take(self.temperature, turn.rows) if isinstance(self.temperature, Tensor) else self.temperature
+            temperature = (
+                take(self.temperature, turn.rows) if isinstance(self.temperature, Tensor) else self.temperature
+            )
             chosen = Categorical(scores / temperature).sample()
         if self.epsilon:
             uniform = Categorical(scores.clamp(max=-1e30)).sample()  # every finite score becomes the same

@@ -109,12 +109,17 @@ def _completed(model: VideoModel, known: Log) -> np.ndarray:
 
 def _write(folder: Path, catalogue: Catalogue, log: Log, matrix: np.ndarray) -> None:
     def write(name: str, user: np.ndarray, video: np.ndarray, **columns: object) -> None:
-        ids = {"user_id": pa.array(catalogue.user_ids).take(user), "video_id": pa.array(catalogue.video_ids).take(video)}
+        ids = {
+            "user_id": pa.array(catalogue.user_ids).take(user),
+            "video_id": pa.array(catalogue.video_ids).take(video),
+        }
         pyarrow.csv.write_csv(pa.table({**ids, **columns}), folder / name)
 
     write("big_matrix.csv", log.user, log.video, watch_ratio=log.reward, timestamp=pa.array(log.time, from_pandas=True))
     users, videos = catalogue.env_users, catalogue.env_videos
-    write("small_matrix.csv", users.repeat(len(videos)), np.tile(videos, len(users)), watch_ratio=matrix.ravel().round(4))
+    write(
+        "small_matrix.csv", users.repeat(len(videos)), np.tile(videos, len(users)), watch_ratio=matrix.ravel().round(4)
+    )
     tags = ["|" + "|".join(map(str, catalogue.tag_names[row])) + "|" for row in catalogue.tags]
     pyarrow.csv.write_csv(pa.table({"video_id": catalogue.video_ids, "feat": tags}), folder / "item_categories.csv")
 
@@ -130,11 +135,15 @@ def build(options: Build) -> None:
         fitted, held_out = _rows(log, lot >= 0.55), _rows(log, (lot >= 0.5) & (lot < 0.55))
         model = _fit(catalogue, fitted, options.seed)
         predicted = model.interest(torch.from_numpy(held_out.user), torch.from_numpy(held_out.video)).numpy()
-        rmse, constant = (float(np.sqrt(np.mean((each - held_out.reward) ** 2))) for each in (predicted, fitted.reward.mean()))
+        rmse, constant = (
+            float(np.sqrt(np.mean((each - held_out.reward) ** 2))) for each in (predicted, fitted.reward.mean())
+        )
         _write(staged, catalogue, _rows(log, lot < 0.5), _completed(model, _rows(log, lot >= 0.5)))
         error = {"rmse": rmse, "rmse_of_the_mean": constant, "rows": len(held_out.user)}
         write_json(staged / LABEL_FILE, {"name": out.resolve().name, "estimated": True, "held_out": error})
     print(f"Built {out}: {len(catalogue.env_users):,} users x {len(catalogue.env_videos):,} items in the environment.")
-    print(f"Its rewards are estimates. Held-out RMSE: {rmse:.4f} on {len(held_out.user):,} rows (a constant: {constant:.4f}).")
+    print(
+        f"Its rewards are estimates. Held-out RMSE: {rmse:.4f} on {len(held_out.user):,} rows (a constant: {constant:.4f})."
+    )
     if not log.has_times:
         print("No time column was found, so overexposure cannot be learned from this log; see --time_column.")

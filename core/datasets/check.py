@@ -69,13 +69,19 @@ def _taobao(folder: str | None) -> Summary:
 
 def check(options: Check) -> None:
     readers = {"kuaishou": (kuaishou.FILES, _kuaishou), "taobao": (taobao.FILES, _taobao)}
-    present = [name for name, (files, _) in readers.items() if options.data is None or options.data == DEMO or holds_any(options.data, files)]
+    present = [
+        name
+        for name, (files, _) in readers.items()
+        if options.data is None or options.data == DEMO or holds_any(options.data, files)
+    ]
     if not present:
         raise UserError(f"--data {options.data}: it has neither KuaiRec's files nor VirtualTaobao's")
     for name in present:
         source, facts, distributions = readers[name][1](options.data)
         print(f"{name.title()}: {source.caption}, fingerprint {source.fingerprint}")
-        print(aligned([[f"  {key}", f"{value:,}" if isinstance(value, int) else value] for key, value in facts.items()]))
+        print(
+            aligned([[f"  {key}", f"{value:,}" if isinstance(value, int) else value] for key, value in facts.items()])
+        )
         figure, axes = new_figure(1, len(distributions), source.caption)
         for axis, (label, values) in zip(axes[0], distributions.items(), strict=True):
             axis.stairs(*np.histogram(values, bins=40), fill=True)

@@ -22,7 +22,10 @@ _SIMULATOR = [
 _KUAIREC = "https://zenodo.org/records/18164998/files/KuaiRec.zip"
 _ARCHIVE = "https://zenodo.org/records/10448452/files/environment%20data.zip"
 REMOTES = {
-    "taobao": [*_SIMULATOR, Remote("dataset.txt", f"{_TAOBAO}/SupervisedLearning/dataset.txt", f"git:{PAPER_LOG_BLOB}")],
+    "taobao": [
+        *_SIMULATOR,
+        Remote("dataset.txt", f"{_TAOBAO}/SupervisedLearning/dataset.txt", f"git:{PAPER_LOG_BLOB}"),
+    ],
     "kuairec": [Remote("KuaiRec.zip", _KUAIREC, "md5:261550d472c48eff4990fb13c0e5bcf7")],
     "paper": [*_SIMULATOR, Remote("environment data.zip", _ARCHIVE, "md5:bb165aac072e00e5408ac5c159f38c1f")],
 }
@@ -33,7 +36,9 @@ def download(options: Download) -> None:
     with new_folder(out) as staged:
         for remote in remotes:
             if options.mirror:
-                remote = dataclasses.replace(remote, url=f"{options.mirror.rstrip('/')}/{urllib.parse.quote(remote.name)}")
+                remote = dataclasses.replace(
+                    remote, url=f"{options.mirror.rstrip('/')}/{urllib.parse.quote(remote.name)}"
+                )
             try:
                 path = fetch(remote, staged)
             except UserError:

@@ -55,7 +55,9 @@ class Build(Options):
     tags: str = option("", "table of each item's tags, as [27, 9] or Action|Comedy", positional=True)
     out: str = option("data/own", "folder to create")
     user_column: str | None = option(None, "header of the user; auto is user_id or user")
-    item_column: str | None = option(None, "header of the item in both files; auto is item_id, movie_id, video_id, item")
+    item_column: str | None = option(
+        None, "header of the item in both files; auto is item_id, movie_id, video_id, item"
+    )
     feedback_column: str | None = option(None, "header of the feedback; auto is rating, feedback or watch_ratio")
     time_column: str | None = option(None, "header of the time; auto is timestamp, time, datetime or date, if any")
     tag_column: str | None = option(None, "header of the tags; auto is tags, genres, feat or tag")

@@ -78,6 +78,10 @@ class Actor(nn.Module, ABC):
     def anneal(self, factor: float) -> None:
         """Before each epoch: `factor` is the share of the first learning rate that is left."""
 
+    def potential(self, user: Tensor, turns: int) -> Tensor:
+        """[episodes, turns]: a guess at the return from each turn on. The critic only has to learn what it misses."""
+        return torch.zeros(len(user), turns, device=user.device)
+
     def action_token(self, action: Tensor, reward: Tensor) -> Tensor:
         """sigmoid(W [r; a]) * a"""
         vector = self.action_vector(action)

@@ -31,7 +31,10 @@ class Collection:
         self.actor, self.episodes, self.lengths = actor, episodes, episodes.length.cpu()
         self.steps = Decision(*(torch.stack(each, 1)[episodes.played] for each in zip(*decisions, strict=True)))
         self.firsts = self.lengths.cumsum(0) - self.lengths
-        self.rew = episodes.reward[episodes.played].double().cpu().numpy()
+        # Potential-based shaping, r + gamma * phi(next) - phi, changes no policy's rank, only the noise of learning.
+        potential = actor.potential(episodes.user, episodes.played.shape[1]) * episodes.played
+        shaped = episodes.reward + actor.options.gamma * nn.functional.pad(potential[:, 1:], (0, 1)) - potential
+        self.rew = shaped[episodes.played].double().cpu().numpy()
         self.terminated, self.truncated = np.zeros((2, len(self.rew)), bool)
         self.terminated[(self.firsts + self.lengths - 1).numpy()] = True
         self.targets: dict[str, Tensor] = {"logp_old": self.steps.log_prob}

@@ -11,8 +11,8 @@ from core.policy.actor import Actor, orthogonal
 from core.tag_sets import BestOfEachSet, TagSets
 from core.user_model.kuaishou import VideoModel
 
-import os
-_GAIN = float(os.environ.get("GAIN", 5))  # Adam moves every weight at one pace; these few have much further to go than the layers' weights
+_GAIN = 5  # Adam moves all weights at one pace, and a few have much further to go than those of the layers
+_FIRST_LOG_SHARPNESS = 2.7
 _LEAST_INTEREST = 1e-4
 
 
@@ -90,6 +90,7 @@ class TagSetActor(VideoActor):
     tags: Tensor
     log_interest: Tensor
     level: Tensor
+    ideal: Tensor  # [users, turns]: the return from showing each user their best videos in order, with no overexposure
 
     def __init__(self, options: KuaishouPlan, model: VideoModel) -> None:
         tags, lags = model.catalogue.env_tags, max(8, options.num_leave_compute)
@@ -99,7 +100,10 @@ class TagSetActor(VideoActor):
         self.lag_weights = nn.Parameter(torch.zeros(lags))
         self.log_sharpness = nn.Parameter(torch.zeros(()))
         interest = model.matrix.clamp(min=_LEAST_INTEREST)
-        level = interest.topk(min(options.max_turn, self.videos)).values.mean(1)
+        best = interest.topk(options.max_turn).values
+        level, ahead = best.mean(1), torch.arange(options.max_turn, device=best.device)
+        discounts = (options.gamma ** (ahead.unsqueeze(1) - ahead).clamp(min=0)).tril()
+        self.register_buffer("ideal", best @ discounts, persistent=False)
         self.register_buffer("tags", tags, persistent=False)
         self.register_buffer("log_interest", interest.log_(), persistent=False)
         self.register_buffer("level", level / level.mean(), persistent=False)
@@ -113,8 +117,11 @@ class TagSetActor(VideoActor):
         progress = torch.full_like(level, min(turn / self.options.max_turn, 1))
         return torch.cat((level, progress, torch.embedding(self.tags, recent).flatten(1)), 1)
 
+    def potential(self, user: Tensor, turns: int) -> Tensor:
+        return self.ideal[user, :turns]
+
     def _tag_weights(self, features: Tensor, cues: Tensor) -> Tensor:
-        own, by_lag = (float(os.environ.get("WG", .2)) * self.weights(features)).tensor_split([-self.memory], 1)
+        own, by_lag = (self.weights(features) / 3).tensor_split([-self.memory], 1)
         recent = cues[:, 2:].unflatten(1, (self.memory, -1))
         return own + ((by_lag + _GAIN * self.lag_weights).unsqueeze(2) * recent).sum(1)
 
@@ -122,6 +129,6 @@ class TagSetActor(VideoActor):
         return self.log_interest[user] + self._tag_weights(features, cues) @ self.tags[:-1].T
 
     def distribution(self, features: Tensor, cues: Tensor, offer: Tensor) -> Categorical:
-        sharpness = (float(os.environ.get("SH", 2)) + _GAIN * self.log_sharpness).exp()
+        sharpness = (_FIRST_LOG_SHARPNESS + _GAIN * self.log_sharpness).exp()
         scores = torch.addmm(offer.clamp(min=MASKED), self._tag_weights(features, cues), self.sets.tags.T)
         return Categorical(sharpness * scores, self.options.ent_coef > 0)

@@ -60,7 +60,9 @@ class OnPolicyPlanner(Planner):
         episodes = rollout(self.world, self.agent, self.world.draw_users(self.options.episode_per_collect))
         collection = Collection(self.agent.actor, episodes, self.agent.decisions)
         self.agent.decisions = []
-        return episodes, self.algorithm.update(collection, self.options.batch_size, self.options.repeat_per_collect).loss.mean
+        return episodes, self.algorithm.update(
+            collection, self.options.batch_size, self.options.repeat_per_collect
+        ).loss.mean
 
     def state(self) -> dict[str, Any]:
         returns = {name: float(getattr(self.algorithm.ret_rms, name)) for name in ("mean", "var", "count")}

@@ -10,8 +10,8 @@ from core.options import TaobaoPlan
 from core.policy.actor import Actor, orthogonal
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, USER_WIDTH
 
-import os
-_GAIN = float(os.environ.get("GAIN", 10))  # Adam moves every weight at one pace; these few have much further to go than the layers' weights
+_GAIN = 30  # Adam moves all weights at one pace, and the offsets have much further to go than those of the layers
+_FIRST_NOISE, _LEAST_NOISE = 0.5, 0.04
 
 
 class _AnyWeights:
@@ -28,8 +28,8 @@ class _AnyWeights:
 class GaussianActor(Actor):
     """The paper's: a tanh mean and one learned log-sd a weight. Samples are clipped."""
 
-    def __init__(self, options: TaobaoPlan, cue_width: int = 0, memory: int = 0, gain: float = 1) -> None:
-        super().__init__(options, torch.zeros(ACTION_WIDTH), cue_width, memory)
+    def __init__(self, options: TaobaoPlan, cue_width: int = 0, gain: float = 1) -> None:
+        super().__init__(options, torch.zeros(ACTION_WIDTH), cue_width)
         self.user = nn.Linear(USER_WIDTH, options.dim_model)
         same_width = options.dim_model == ACTION_WIDTH
         self.action = nn.Identity() if same_width else nn.Linear(ACTION_WIDTH, options.dim_model)
@@ -50,31 +50,33 @@ class GaussianActor(Actor):
 
 
 class RotaActor(GaussianActor):
-    """Adds a learned offset for each turn modulo N + 1, so that taking turns among distinct actions is easy to learn.
+    """Starts at an action that the log favours, and adds a learned offset for each turn modulo N + 1.
 
-    The offsets start at 0. Whether they move apart, and how far, is up to the planning reward.
+    That makes taking turns among distinct actions easy to learn. The offsets start small and random: how far apart
+    they move is up to the planning reward.
     """
 
     phases: Tensor
     log_noise: Tensor
 
-    def __init__(self, options: TaobaoPlan) -> None:
+    def __init__(self, options: TaobaoPlan, start: Tensor) -> None:
         self.period = options.num_leave_compute + 1
         super().__init__(options, self.period + 1, gain=0.01)
-        self.rota = nn.Parameter(torch.zeros(self.period + 1, ACTION_WIDTH))
-        self.register_buffer("log_noise", torch.tensor(0.0))
-        self.anneal(1)
+        self.mean.bias.data.copy_(start.atanh())
+        self.rota = nn.Parameter(0.2 / _GAIN * torch.randn(self.period, ACTION_WIDTH))
         self.register_buffer("phases", torch.eye(self.period, self.period + 1), persistent=False)
+        self.register_buffer("log_noise", torch.tensor(math.log(_FIRST_NOISE)))
 
     def anneal(self, factor: float) -> None:
         """Noise alone would keep actions apart, and the greedy policy has none. So it fades with the learning rate."""
-        self.log_noise.fill_(math.log(max(float(os.environ.get("SD", .5)) * factor, float(os.environ.get("SG", .04)))))
+        self.log_noise.fill_(math.log(max(_FIRST_NOISE * factor, _LEAST_NOISE)))
 
     def cues(self, user: Tensor, recent: Tensor, turn: int) -> Tensor:
         """The phase, one-hot, and how far the episode has got."""
         cues = self.phases[turn % self.period].repeat(len(user), 1)
-        cues[:, -1] = min(turn / self.options.max_turn, 1)
+        cues[:, -1].fill_(min(turn / self.options.max_turn, 1))
         return cues
 
     def distribution(self, features: Tensor, cues: Tensor, offer: Tensor) -> Gaussian:
-        return Gaussian((self.mean(features) + _GAIN * cues @ self.rota).tanh(), self.log_sd + self.log_noise)
+        mean = torch.addmm(self.mean(features), cues[:, :-1], self.rota, alpha=_GAIN)
+        return Gaussian(mean.tanh(), self.log_sd + self.log_noise)

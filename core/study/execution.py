@@ -30,7 +30,11 @@ def execute(job: Job, cuda: int | None) -> str | None:
         return None
     arguments = [*job.arguments, *([] if cuda is None else ["--cuda", str(cuda)])]
     job.folder.parent.mkdir(parents=True, exist_ok=True)
-    with log_file(job).open("a", encoding="utf-8") as log, contextlib.redirect_stdout(log), contextlib.redirect_stderr(log):
+    with (
+        log_file(job).open("a", encoding="utf-8") as log,
+        contextlib.redirect_stdout(log),
+        contextlib.redirect_stderr(log),
+    ):
         try:
             if job.script in SCRIPTS:
                 train.run(SCRIPTS[job.script], arguments)

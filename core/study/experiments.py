@@ -62,7 +62,9 @@ def _methods(jobs: Jobs, experiment: str, setting: Setting, recipe: str, seed: i
 def cells(jobs: Jobs, experiment: str, recipe: str, seed: int) -> Iterator[Cell]:
     if experiment == "alpha-beta":
         data = {} if jobs.data(KUAISHOU, {})[1] else {"data": DEMO}  # it needs timestamps
-        yield Cell(experiment, recipe, KUAISHOU, {}, CIRS, jobs.user_model(KUAISHOU, {"recipe": recipe, "seed": seed, **data}))
+        yield Cell(
+            experiment, recipe, KUAISHOU, {}, CIRS, jobs.user_model(KUAISHOU, {"recipe": recipe, "seed": seed, **data})
+        )
         return
     levels = (1, 5) if jobs.study.quick else (1, 2, 3, 4, 5)
     exit_rule = [

@@ -12,7 +12,9 @@ class Study(Options):
     """Run the paper's experiments, or your own sweep, and write tables, figures and a report."""
 
     experiments: tuple[str, ...] = option(
-        (), "main is Figure 5 and Table 2, then Figures 6 and 7; none is all, unless there is a sweep", choices=EXPERIMENTS
+        (),
+        "main is Figure 5 and Table 2, then Figures 6 and 7; none is all, unless there is a sweep",
+        choices=EXPERIMENTS,
     )
     sweep: tuple[str, ...] = option((), "TOML files that describe sweeps")
     recipe: str = option("tuned", "the recipe of every run", choices=("tuned", "paper", "both"))

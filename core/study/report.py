@@ -88,7 +88,9 @@ def _main(report: _Report, groups: Sequence[Group], recipe: str) -> None:
             if group.source.paper:
                 table = tables.beside(table, tables.published_table_2(group))
             report.table(table, caption, f"table2-{recipe}")
-            report.table(tables.table_2(group, over_epochs=True), f"{caption}, all epochs", f"table2-{recipe}-all-epochs")
+            report.table(
+                tables.table_2(group, over_epochs=True), f"{caption}, all epochs", f"table2-{recipe}-all-epochs"
+            )
 
 
 def _by_env(groups: Sequence[Group]) -> list[list[Group]]:

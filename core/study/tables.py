@@ -82,7 +82,10 @@ def table_2(group: Group, *, over_epochs: bool = False) -> Table:
 
 
 def published_table_2(group: Group) -> Table:
-    values, columns = published("main", group, "all"), [(name, metric) for name in ("FB", "NX_0") for metric in _TABLE_2]
+    values, columns = (
+        published("main", group, "all"),
+        [(name, metric) for name in ("FB", "NX_0") for metric in _TABLE_2],
+    )
     methods = dict.fromkeys(method for method, _ in values)
     return [
         ["Method", *(f"Published {name} {metric}" for name, metric in columns)],

@@ -31,6 +31,7 @@ from util.errors import UserError
 
 FINAL_USERS = 1000
 FIT_ROWS = 20_000
+_NEEDS_CLICKS = "a policy needs a user model that predicts the clicks of an action, such as MLP"
 
 
 class TaobaoTask(Task):
@@ -52,14 +53,16 @@ class TaobaoTask(Task):
     def build_actor(cls, options: TaobaoPlan, model: Any) -> nn.Module:
         if options.algorithm == "ddpg":
             return DeterministicActor(options)
-        return RotaActor(options) if options.head == "guided" else GaussianActor(options)
+        if not isinstance(model, ClickModel):
+            raise UserError(_NEEDS_CLICKS)
+        return RotaActor(options, model.anchor) if options.head == "guided" else GaussianActor(options)
 
     def world(self, protocol: Protocol = FREE, reward: Reward | None = None) -> TaobaoWorld:
         return TaobaoWorld(self.simulator, self.options, reward)
 
     def planning_reward(self, model: UserModel | None, options: TaobaoPlan) -> TaobaoReward:
         if not isinstance(model, ClickModel):
-            raise UserError("this needs a user model that predicts the clicks of an action, such as MLP")
+            raise UserError(_NEEDS_CLICKS)
         return TaobaoReward(model, options, self.log)
 
     def planner(self, world: TaobaoWorld, actor: nn.Module) -> Planner:

@@ -76,7 +76,8 @@ class Fields(nn.Module):
         # Whichever is smaller is computed: the rows asked for, or the whole catalogue.
         whole = len(video) > len(self.duration)
         own, tags, duration = (
-            table if whole else table.index_select(0, video) for table in (self.videos(), self.video_tags, self.duration)
+            table if whole else table.index_select(0, video)
+            for table in (self.videos(), self.video_tags, self.duration)
         )
         if self.pool_tags:
             tags = (tags @ self.tags()).unsqueeze(1)

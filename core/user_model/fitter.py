@@ -33,7 +33,8 @@ class Fitter:
             decay = self.options.weight_decay if name.endswith(".weight") else 0
             groups[model.learning_rate(name), decay].append(parameter)
         self.optimizer = torch.optim.AdamW(
-            [{"params": each, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()], fused=True
+            [{"params": each, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()],
+            fused=True,
         )
         self.parameters = list(model.parameters())
         self.steps, self.stale, self.best_loss = 0, 0, float("inf")

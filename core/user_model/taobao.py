@@ -1,5 +1,7 @@
 """The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
 
+import functools
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -99,6 +101,11 @@ class ClickModel(UserModel):
             self.scale[:USER_WIDTH], self.scale[USER_WIDTH:PAGE], self.scale[PAGE] = 0.2, 0, 0.2 / 50
             self.scale[OBSERVATION_WIDTH:] = 1 / action.square().mean().sqrt().clamp(min=1e-3)
         return {**rows, "inputs": rows["inputs"] * self.scale}
+
+    @functools.cached_property
+    def anchor(self) -> Tensor:
+        """The direction in which the log saw most clicks, about half way from 0 to the corners of the action space."""
+        return (2.5 * F.normalize(self.favourites.mean(0), dim=0)).clamp(-0.9, 0.9)
 
     def loss(self, batch: Rows) -> Tensor:
         return torch.stack([member.loss(**batch) for member in self.members]).mean()  # type: ignore[operator]

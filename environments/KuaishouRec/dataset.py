@@ -63,7 +63,9 @@ class Catalogue:
 
     @classmethod
     def from_plain(cls, stored: dict[str, Any]) -> "Catalogue":
-        return cls(**{name: np.array(each) if isinstance(each, list) else each.numpy() for name, each in stored.items()})
+        return cls(
+            **{name: np.array(each) if isinstance(each, list) else each.numpy() for name, each in stored.items()}
+        )
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,9 @@ class _Population:
         time = _FIRST_DAY + np.cumsum(rng.lognormal(np.log(TURN_SECONDS), 0.6, rows) + pauses)
         return by_tag[np.minimum(drawn, len(by_tag) - 1)], time.round(3)
 
-    def write(self, file: pa.NativeFile, user: np.ndarray, video: np.ndarray, time: np.ndarray, ratio: np.ndarray) -> None:
+    def write(
+        self, file: pa.NativeFile, user: np.ndarray, video: np.ndarray, time: np.ndarray, ratio: np.ndarray
+    ) -> None:
         duration = (self.duration[video] * 1000).round().astype(np.int64)
         played = (ratio * duration).round().astype(np.int64)
         local = pa.array((np.nan_to_num(time) * 1000 + 8 * 3_600_000).round().astype("int64"), mask=np.isnan(time))

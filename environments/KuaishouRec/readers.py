@@ -93,7 +93,9 @@ def tag_matrix(video_ids: np.ndarray, tags: Mapping[str, list[str]], path: Path)
 
 def check_matrix_size(users: int, videos: int) -> None:
     if users * videos > MAX_CELLS:
-        raise UserError(f"an environment of {users:,} users x {videos:,} videos is over the limit of {MAX_CELLS:,} cells")
+        raise UserError(
+            f"an environment of {users:,} users x {videos:,} videos is over the limit of {MAX_CELLS:,} cells"
+        )
 
 
 def log_order(user: np.ndarray, video: np.ndarray, reward: np.ndarray, time: np.ndarray) -> np.ndarray:

@@ -26,7 +26,9 @@ def make_simulator(seed: int) -> Simulator:
     weights: dict[str, dict[str, Tensor]] = {name: {} for name in LAYERS}
     for name, sizes in LAYERS.items():
         for layer, (inputs, outputs) in enumerate(itertools.pairwise(sizes)):
-            weights[name][f"{2 * layer}.weight"] = torch.randn(outputs, inputs, generator=generator) * (2 / inputs) ** 0.5
+            weights[name][f"{2 * layer}.weight"] = (
+                torch.randn(outputs, inputs, generator=generator) * (2 / inputs) ** 0.5
+            )
             weights[name][f"{2 * layer}.bias"] = torch.zeros(outputs)
     weights["leave_model"]["4.bias"] -= torch.arange(101) / 10
     responses = weights["action_model"]

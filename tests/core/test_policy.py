@@ -1,0 +1,172 @@
+import pytest
+import torch
+from helpers import CPU, catalogue_of
+from pytest import approx
+from torch.overrides import TorchFunctionMode
+
+from core import evaluation
+from core.distributions import MASKED, Categorical, Gaussian
+from core.options import KuaishouPlan, TaobaoPlan
+from core.policy.algorithms import Collection
+from core.recipes import resolve
+from core.registry import TRACKERS
+from core.rollout import rollout
+from core.stages import PolicyStage
+from core.tag_sets import BestOfEachSet, TagSets
+from util.compute import reseed
+
+BOTH = pytest.mark.parametrize("cls", [KuaishouPlan, TaobaoPlan])
+RECIPES = pytest.mark.parametrize("recipe", ["tuned", "paper"])
+
+
+def stage_of(runs, cls, device=CPU, **given):
+    return PolicyStage(resolve(cls, {"out": str(runs), "max_turn": 12, "step_per_epoch": 2500, **given}), device, None)
+
+
+def collect(stage, episodes=40):
+    world, agent = stage.planner.world, stage.planner.agent
+    return Collection(stage.actor, rollout(world, agent, world.draw_users(episodes)), agent.decisions)
+
+
+@pytest.mark.parametrize("name", ["transformer", "gru", "average"])
+def test_cached_states_equal_whole_episode_states(name):
+    tracker, tokens, cache = TRACKERS[name](KuaishouPlan()).requires_grad_(False), torch.randn(5, 9, 32), {}
+    stepped = torch.stack([tracker.step(tokens[:, turn], turn, 9, cache) for turn in range(9)], 1)
+    assert stepped == approx(tracker(tokens), abs=1e-4)
+
+
+@BOTH
+@RECIPES
+def test_the_update_sees_what_the_rollout_saw(runs, cls, recipe):
+    stage = stage_of(runs, cls, recipe=recipe)
+    collection = collect(stage)
+    batches = list(collection.split(60))
+    assert len(batches) > 1 and sum(len(batch.act) for batch in batches) == collection.episodes.played.sum()
+    for batch in batches:
+        assert stage.planner.algorithm.policy(batch).dist.log_prob(batch.act).detach() == approx(
+            batch.logp_old, abs=1e-3
+        )
+
+
+@BOTH
+def test_advantages_by_hand(runs, cls):
+    stage = stage_of(runs, cls, recipe="paper", gamma=0.9, gae_lambda=0.8, rew_norm=0)
+    collection = collect(stage)
+    targets = stage.planner.algorithm._preprocess_batch(collection, collection, collection.sample(0)[1]).targets
+    expected = []
+    for rewards, values in zip(
+        collection.episodes.reward, targets["v_s"].split(collection.lengths.tolist()), strict=True
+    ):
+        errors = [
+            rewards[t] + 0.9 * (values[t + 1] if t + 1 < len(values) else 0) - values[t] for t in range(len(values))
+        ]
+        expected += [float(sum(0.72**k * error for k, error in enumerate(errors[t:]))) for t in range(len(values))]
+    assert targets["adv"].tolist() == approx(expected, abs=1e-4)
+
+
+def test_shaping_moves_every_return_by_a_constant_of_the_user(runs):
+    stage = stage_of(runs, KuaishouPlan)
+    collection = collect(stage)
+    episodes, discounts = collection.episodes, stage.task.options.gamma ** torch.arange(12.0)
+    shaped = [
+        each.float() @ discounts[: len(each)]
+        for each in torch.tensor(collection.rew).split(collection.lengths.tolist())
+    ]
+    real = episodes.reward @ discounts[: episodes.reward.shape[1]]
+    assert torch.stack(shaped) == approx(real - stage.actor.potential(episodes.user, 1)[:, 0], abs=1e-3)
+
+
+def test_distributions_agree_with_torchs():
+    torch.manual_seed(0)
+    logits = torch.tensor([[MASKED, 0, 1, MASKED, -1, MASKED]]).repeat(20_000, 1)
+    ours, theirs = Categorical(logits, with_entropy=True), torch.distributions.Categorical(logits=logits)
+    drawn = ours.sample()
+    assert drawn.bincount(minlength=6) / 20_000 == approx(theirs.probs[0], abs=0.015) and set(drawn.tolist()) == {
+        1,
+        2,
+        4,
+    }
+    assert torch.allclose(ours.log_prob(drawn), theirs.log_prob(drawn)) and torch.allclose(
+        ours.entropy(), theirs.entropy()
+    )
+    mean, log_sd = torch.randn(4, 27), torch.randn(27)
+    ours, theirs = Gaussian(mean, log_sd), torch.distributions.Normal(mean, log_sd.exp())
+    assert ours.log_prob(drawn := ours.sample()) == approx(theirs.log_prob(drawn).sum(1), abs=1e-3)
+    assert float(ours.entropy()) == approx(float(theirs.entropy()[0].sum()), abs=1e-3)
+
+
+def test_choosing_among_sets_ranks_like_choosing_among_videos():
+    scores = torch.randn(4, 30)
+    best = BestOfEachSet(TagSets(catalogue_of([[video % 3, video % 4] for video in range(30)])), scores.clone())
+    picked = torch.stack([best.pick(best.score.argmax(1), remove=True) for _ in range(30)], 1)
+    assert torch.equal(picked, scores.argsort(1, descending=True))
+
+
+@pytest.mark.parametrize(
+    ("cls", "given"),
+    [
+        (KuaishouPlan, {}),
+        (KuaishouPlan, {"algorithm": "a2c", "tracker": "gru"}),
+        (KuaishouPlan, {"algorithm": "reinforce", "tracker": "average"}),
+        (KuaishouPlan, {"online": True, "recompute_adv": 1, "dual_clip": 3, "ent_coef": 0.01}),
+        (KuaishouPlan, {"recipe": "paper", "lr": 0.003, "gamma_exposure": 0.1}),
+        (TaobaoPlan, {"leave_threshold": 3.5}),
+        (TaobaoPlan, {"recipe": "paper", "lr": 0.003}),
+        (TaobaoPlan, {"model_name": "DDPG", "exit_rule": "original", "step_per_epoch": 500}),
+    ],
+)
+def test_policies_learn(runs, cls, given):
+    stage = stage_of(runs, cls, **given)
+
+    def score():
+        return evaluation.measure(stage.task, evaluation.play(stage.task, stage.agent(), 300))["FB"]["R_tra"]
+
+    before = score()
+    for epoch in range(1, 7):
+        reseed(0, epoch)
+        stage.train_epoch(epoch)
+    assert score() > 1.5 * before
+
+
+@BOTH
+def test_an_exact_repeat_loses_a_third(runs, cls):
+    world = stage_of(runs, cls).planner.world
+    world.reset(world.draw_users(300))
+    action = torch.randint(110, (300,)) if cls is KuaishouPlan else torch.rand(300, 27)
+    world.step(action)
+    assert (world.reward(world, action) <= 2 / 3 * world.reward.interest(world, action)).all()
+
+
+class _NoReads(TorchFunctionMode):
+    """Fails on anything that would make a GPU wait for the host."""
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        assert function.__name__ not in (
+            "item",
+            "tolist",
+            "numpy",
+            "cpu",
+            "nonzero",
+            "__bool__",
+            "__int__",
+            "__float__",
+        )
+        return function(*arguments, **(keywords or {}))
+
+
+@BOTH
+@RECIPES
+def test_rollouts_stay_on_the_device(runs, cls, recipe, monkeypatch):
+    """On the `meta` device, tensors have no values, and mixing in one from the CPU is an error."""
+    stage, device = stage_of(runs, cls, recipe=recipe, max_turn=3), torch.device("meta")
+    task = type(stage.task)(stage.task.options, device)
+    model = stage.model.to(device)
+    if cls is KuaishouPlan:
+        model.matrix = model.matrix.to(device)
+        monkeypatch.setattr(model.effect, "summary", lambda: {"mean_exposure": 0})
+    stage.actor.to(device)
+    for world in (task.world(), task.world(reward=task.planning_reward(model, task.options))):
+        with _NoReads():
+            episodes = rollout(world, stage.planner.agent, world.draw_users(4))
+        assert episodes.reward.device == device and episodes.reward.shape == (4, 3)
+    assert stage.actor.track(episodes.user, episodes.action, episodes.reward).device == device

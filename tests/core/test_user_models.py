@@ -1,0 +1,152 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import CPU, catalogue_of, log_of, random_tags
+from pytest import approx
+
+from core.baselines.debiasing import DICE, IPS, PD, period_shares
+from core.options import KuaishouFit, TaobaoFit
+from core.recipes import resolve
+from core.registry import KUAISHOU_MODELS, TAOBAO_MODELS
+from core.stages import UserModelStage
+from core.user_model.kuaishou import VideoModel
+from core.user_model.negatives import Negatives
+from core.user_model.taobao import ClickModel
+from environments.KuaishouRec import demo
+from util.compute import reseed
+
+PAPER = resolve(KuaishouFit, {"recipe": "paper", "init_std": 0.3, "tau": 0})
+LOG = log_of([0, 0, 1, 1, 2], [0, 1, 0, 2, 0], [1, 2, 0, 3, 1], [0, 10, 15, 95, 100])
+CATALOGUE = catalogue_of([[0], [1], [0, 1], [2]])
+
+
+def fitted(cls, **given):
+    stage = UserModelStage(options := resolve(cls, given), CPU, None)
+    stage.task.calibrate = lambda *_: None
+    for epoch in range(1, options.epoch + 1):
+        reseed(0, epoch)
+        stage.train_epoch(epoch)
+        stage.review()
+    return stage
+
+
+def test_deepfm_equals_the_librarys():
+    from deepctr_torch.inputs import DenseFeat, SparseFeat
+    from deepctr_torch.models import DeepFM
+
+    catalogue = catalogue_of(random_tags(np.random.default_rng(0), 9))
+    model = VideoModel(PAPER, catalogue)
+    (ours,) = model.members
+    fields = ours.fields
+    torch.nn.init.normal_(ours.bias), torch.nn.init.normal_(fields.duration_weight)
+    slots = [SparseFeat(f"tag{slot}", 7, 16, embedding_name="tag") for slot in range(4)]
+    columns = [SparseFeat("user", 3, 16), SparseFeat("video", 9, 16), *slots, DenseFeat("duration", 1)]
+    theirs = DeepFM(columns, columns, dnn_hidden_units=(64, 64), task="regression")
+    tables = {
+        "user": fields.users.mean,
+        "video": fields.videos.mean,
+        "tag": torch.cat((torch.zeros(1, 17), fields.tags.mean)),
+    }
+    theirs.load_state_dict({
+        **{f"embedding_dict.{name}.weight": table[:, 1:] for name, table in tables.items()},
+        **{f"linear_model.embedding_dict.{name}.weight": table[:, :1] for name, table in tables.items()},
+        **{f"dnn.{name}": value for name, value in ours.network.dnn.state_dict().items()},
+        "linear_model.weight": fields.duration_weight.view(1, 1), "dnn_linear.weight": ours.network.out.weight,
+        "out.bias": ours.bias,
+    })  # fmt: skip
+    user, video = torch.cartesian_prod(torch.arange(3), torch.arange(9)).T
+    expected = theirs(torch.column_stack((user, video, fields.video_tags[video], fields.duration[video]))).detach()
+    assert model.interest(user[:5], video[:5]).detach() == approx(expected[:5, 0], abs=1e-4)
+    assert model.matrix == approx(expected.view(3, 9), abs=1e-4)
+
+
+def test_negatives_are_uniform_over_unseen_videos():
+    torch.manual_seed(0)
+    negatives = Negatives(log_of([0, 0, 0, 0, 2, 2], [0, 3, 3, 4, 1, 5]), 3, 6, CPU)
+    for user, unseen in enumerate(([1, 2, 5], [0, 1, 2, 3, 4, 5], [0, 2, 3, 4])):
+        videos, counts = negatives.draw(torch.full((6000,), user)).unique(return_counts=True)
+        assert videos.tolist() == unseen and counts.tolist() == approx([6000 / len(unseen)] * len(unseen), rel=0.12)
+
+
+def losses_of(cls, options=PAPER):
+    torch.manual_seed(0)
+    model = cls(options, CATALOGUE).requires_grad_(False)
+    batch = model.prepare(LOG) | {"negative": torch.tensor([3, 2, 3, 1, 1])}
+    member = model.members[0]
+    outputs, other = member(batch["user"], batch["video"]), member(batch["user"], batch["negative"])
+    ranking = -(outputs - other)[:, 0].sigmoid().log()
+    losses = model.row_losses(member, batch, outputs, model.expected(outputs[:, 0], batch))
+    return model, batch, outputs[:, 0], ranking, losses
+
+
+def test_ips_divides_by_the_videos_rows():
+    _, batch, score, ranking, losses = losses_of(IPS)
+    assert losses == approx(((score - batch["reward"]) ** 2 + ranking) / torch.tensor([3, 1, 3, 1, 3]), rel=1e-4)
+
+
+def test_pd_multiplies_by_the_share_of_the_period():
+    shares = torch.tensor([2 / 3, 1 / 3, 2 / 3, 1 / 2, 1 / 2])
+    _, batch, score, ranking, losses = losses_of(PD)
+    assert losses == approx((score * shares**0.1 - batch["reward"]) ** 2 + ranking, rel=1e-4)
+    assert period_shares(log_of(LOG.user, LOG.video)) == approx([0.6, 0.2, 0.6, 0.2, 0.6])
+
+
+def test_dice_blames_conformity_for_the_more_popular_video():
+    model, batch, score, ranking, losses = losses_of(DICE)
+    interest, conformity = model.pair_margins(model.members[0], batch).T
+    popular = torch.tensor([True, False, True, False, True])
+    causes = -torch.where(popular, conformity.sigmoid(), (-conformity).sigmoid() * interest.sigmoid()).log()
+    assert losses == approx((score - batch["reward"]) ** 2 + ranking + causes, rel=1e-3)
+
+
+def test_click_likelihood_has_the_mean_p_over_1_plus_e():
+    member = ClickModel(TaobaoFit()).members[0].requires_grad_(False)
+    inputs, exposure = torch.randn(1, 118), torch.tensor([0.7])
+    chances = [math.exp(-member.loss(inputs, torch.tensor([float(clicks)]), exposure)) for clicks in range(11)]
+    assert sum(chances) == approx(1, rel=1e-5) and np.dot(chances, range(11)) == approx(
+        float(member(inputs)) / 1.7, rel=1e-5
+    )
+
+
+@pytest.mark.parametrize("name", list(KUAISHOU_MODELS.entries))
+def test_kuaishou_models_learn(videos, name):
+    stage = fitted(KuaishouFit, data=videos, user_model_name=name, epoch=3, tau=0, ensemble=1)
+    truth = stage.task.data.matrix
+    assert np.corrcoef(stage.model.matrix.numpy()[~np.isnan(truth)], truth[~np.isnan(truth)])[0, 1] > 0.35
+
+
+@pytest.mark.parametrize("given", [{}, {"recipe": "paper", "l2_reg_dnn": 1e-4}])
+def test_click_models_learn(shop, given):
+    stage = fitted(TaobaoFit, data=shop, epoch=8, **given)
+    assert stage.extras()["fit"]["mse"] < 0.8 * stage.task.log.clicks.var()
+
+
+@pytest.mark.parametrize("name", [name for name in TAOBAO_MODELS.entries if name != "MLP"])
+def test_imitators_play_actions_that_get_clicks(shop, name):
+    stage = fitted(TaobaoFit, data=shop, user_model_name=name, epoch=4)
+    observation, simulator = torch.from_numpy(stage.task.log.observation[:500]), stage.task.simulator
+    played = stage.model.action(observation)
+    clicks = [
+        simulator.expected_clicks(observation[:, :88], observation[:, 90], each).mean() for each in (played, 0 * played)
+    ]
+    assert clicks[0] > 1.5 * clicks[1]
+
+
+def test_the_planted_effect_is_recovered_and_helps():
+    causal, plain = (fitted(KuaishouFit, data="demo", epoch=10, tau=tau).extras()["fit"] for tau in (None, 0))
+    assert causal["effect"]["tau"] == approx(demo.TAU_SECONDS, rel=0.25)
+    assert min(causal["effect"]["alpha_correlation"], causal["effect"]["beta_correlation"]) > 0.6
+    assert causal["mse"] < 0.9 * plain["mse"]
+
+
+def test_no_effect_is_found_where_none_was_planted(tmp_path):
+    demo.write_data(tmp_path, demo.SIZES["small"], "no effect", seed=1, strength=0)
+    assert fitted(KuaishouFit, data=str(tmp_path), epoch=10).extras()["fit"]["effect"]["mean_exposure"] < 0.02
+
+
+def test_paper_l2_drives_alpha_to_its_share_of_rows(videos):
+    stage = fitted(KuaishouFit, data=videos, recipe="paper", epoch=30, tau=0, embedding_lr=0.01)
+    share = np.bincount(stage.task.log.user) / len(stage.task.log.user)
+    assert stage.model.effect.alpha.numpy() == approx(100 * share / (1 + 100 * share), abs=0.05)

@@ -1,0 +1,105 @@
+"""Exit rules and overexposure against slow, obvious versions."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+from helpers import catalogue_of, random_tags, step_through
+from pytest import approx
+
+from environments import overexposure
+from environments.KuaishouRec.world import Exposure, KuaishouWorld, MatrixReward
+from environments.rules import KuaishouRules, TaobaoRules
+from environments.VirtualTaobao.demo import make_simulator
+from environments.VirtualTaobao.world import TaobaoWorld
+
+
+def tag_distance(first, second):
+    shared = set(first) & set(second)
+    return len({*first, *second}) / len(shared) if shared else math.inf
+
+
+@pytest.mark.parametrize("rule", ["bubble", "paper"])
+@pytest.mark.parametrize("seed", range(12))
+def test_kuaishou_exit(rule, seed):
+    rng = np.random.default_rng(seed)
+    tags, size, threshold = random_tags(rng, 15), int(rng.integers(1, 7)), int(rng.integers(3))
+    rules = KuaishouRules(exit_rule=rule, num_leave_compute=size, leave_threshold=threshold)
+    actions, expected = rng.integers(15, size=25), []
+    for turn, action in enumerate(actions):
+        length = size if rule == "bubble" or turn >= size else min(turn, size - turn)
+        window = [tags[each] for each in actions[max(0, turn - length) : turn]]
+        if rule == "bubble":
+            expected.append(sum(bool(set(each) & set(tags[action])) for each in window) > threshold)
+        else:
+            expected.append(any(sum(tag in each for each in window) > threshold for tag in tags[action]))
+    world = KuaishouWorld(catalogue_of(tags), rules, MatrixReward(torch.zeros(3, 15)))
+    assert step_through(world, 0, actions)[1] == expected
+
+
+@pytest.mark.parametrize("rule", ["bubble", "paper"])
+@pytest.mark.parametrize("size", [1, 2, 5])
+def test_taobao_exit(rule, size):
+    simulator = make_simulator(0)
+    actions = np.pad(np.random.default_rng(size).integers(-1, 2, (60, 3)), ((0, 0), (0, 24))).astype("f")
+    lags = range(1, size + 1 if rule == "bubble" else size)
+    near = (lambda distance: distance < 1) if rule == "bubble" else (lambda distance: distance <= 1)
+    expected = [any(near(math.dist(actions[t], actions[t - lag])) for lag in lags if lag <= t) for t in range(60)]
+    world = TaobaoWorld(simulator, TaobaoRules(exit_rule=rule, num_leave_compute=size, leave_threshold=1))
+    assert step_through(world, simulator.draw_users(1)[0], actions)[1] == expected
+
+
+def test_original_rule_ends_at_the_drawn_length():
+    simulator = make_simulator(0)
+    world = TaobaoWorld(simulator, TaobaoRules(exit_rule="original"))
+    world.reset(world.draw_users(200))
+    left = torch.stack([world.step(torch.zeros(200, 27))[1] for _ in range(100)], 1)
+    assert torch.equal(left.int().argmax(1) + 1, world.length) and len(world.length.unique()) > 5
+
+
+@pytest.mark.parametrize("tau", [0.5, 30, 1000])
+def test_exposure_of_a_log(tau):
+    rng = np.random.default_rng(0)
+    tags = [[tag * 13 for tag in each] for each in random_tags(rng, 12)]  # more tags than one word of bits holds
+    user, video = np.repeat(np.arange(3, dtype=np.int32), 40), rng.integers(12, size=120, dtype=np.int32)
+    time = np.cumsum(rng.choice([0, 0.25, 7, 900], 120))
+    time[37:40] = np.nan
+
+    def slow(tau):
+        def term(row, other):
+            gap = time[row] - time[other]
+            return math.exp(-(gap or 1) * tag_distance(tags[video[row]], tags[video[other]]) / tau) if gap >= 0 else 0
+
+        return np.array(
+            [sum(term(row, other) for other in range(row) if user[other] == user[row]) for row in range(120)]
+        )
+
+    sums, slopes = overexposure.over_log(user, time, video, catalogue_of(tags).tags, tau)
+    assert sums == approx(slow(tau), rel=1e-5, abs=1e-7)
+    assert sums * slopes == approx((slow(tau * 1.0001) - slow(tau)) / 1e-4, rel=1e-2, abs=1e-5)
+
+
+def test_exposure_of_sessions():
+    page, action = np.array([3, 4, 0, 1, 2, 0, 0, 1]), np.random.default_rng(0).uniform(-1, 1, (8, 27))
+    starts = [0, 0, 2, 2, 2, 5, 6, 6]
+    expected = [
+        sum(math.exp(-(row - k) * math.dist(action[row], action[k]) / 9) for k in range(starts[row], row))
+        for row in range(8)
+    ]
+    assert overexposure.over_sessions(page, action, 9) == approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize("tau", [0.001, 0.7, 20])
+def test_satiation_over_turns(tau):
+    rng = np.random.default_rng(1)
+    tags, actions, beta = random_tags(rng, 10), rng.integers(10, size=28), torch.linspace(0.5, 2, 10)
+    reward = MatrixReward(torch.full((3, 10), 2.0), Exposure(tau, torch.tensor([1, 3.0, 1]), beta))
+    sums = [
+        sum(math.exp(-(t - k) * tag_distance(tags[actions[t]], tags[actions[k]]) / tau) for k in range(t))
+        for t in range(28)
+    ]
+    expected = [2 / (1 + 3 * float(beta[action]) * total) for action, total in zip(actions, sums, strict=True)]
+    assert step_through(KuaishouWorld(catalogue_of(tags), KuaishouRules(), reward), 1, actions)[0] == approx(
+        expected, rel=1e-5
+    )

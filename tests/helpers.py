@@ -1,0 +1,62 @@
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from core.rollout import Episodes
+from environments.KuaishouRec.dataset import Catalogue, Log
+from util.runs import RunFolder
+from util.tensors import load_tensors
+
+ROOT = Path(__file__).parent.parent
+CPU = torch.device("cpu")
+
+
+def catalogue_of(tag_lists, users=3, env_videos=None, env_users=None):
+    tags = np.zeros((len(tag_lists), 1 + max(map(max, tag_lists))), bool)
+    for video, each in enumerate(tag_lists):
+        tags[video, each] = True
+    every_user, every_video = np.arange(users), np.arange(len(tags))
+    return Catalogue(
+        every_user, every_video, np.arange(tags.shape[1]), tags, np.linspace(3, 20, len(tags), dtype=np.float32),
+        every_user if env_users is None else np.array(env_users),
+        every_video if env_videos is None else np.array(env_videos),
+    )  # fmt: skip
+
+
+def golden_catalogue(stored):
+    return catalogue_of(stored["tags_by_raw_id"], 7, stored["env_item_raw_ids"], stored["env_user_raw_ids"])
+
+
+def random_tags(rng, videos, tags=6):
+    return [rng.choice(tags, rng.integers(1, 4), replace=False).tolist() for _ in range(videos)]
+
+
+def log_of(user, video, reward=None, time=None):
+    reward = np.arange(len(user)) % 2 if reward is None else reward
+    time = np.full(len(user), np.nan) if time is None else time
+    return Log(np.array(user, np.int32), np.array(video, np.int32), np.array(reward, np.float32), np.array(time, float))
+
+
+def step_through(world, user, actions):
+    """The rewards and exits of one episode that goes on whatever happens."""
+    world.reset(torch.as_tensor(user).unsqueeze(0))
+    steps = [world.step(action.unsqueeze(0)) for action in torch.as_tensor(actions)]
+    return [float(reward) for reward, _ in steps], [bool(left) for _, left in steps]
+
+
+def episodes_of(users, action_lists, matrix):
+    user, turns = torch.tensor(users), max(map(len, action_lists))
+    action = torch.tensor([each + [0] * (turns - len(each)) for each in action_lists])
+    played = torch.arange(turns) < torch.tensor([[len(each)] for each in action_lists])
+    return Episodes(user, action, matrix[user.unsqueeze(1), action] * played, played, ~played[:, -1])
+
+
+def weights_of(folder):
+    checkpoint = load_tensors(RunFolder(Path(getattr(folder, "path", folder))).checkpoint)
+    return checkpoint.get("policy") or checkpoint["user_model"]["weights"]
+
+
+def same_weights(first, second):
+    first, second = weights_of(first), weights_of(second)
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
