@@ -64,8 +64,8 @@ class Recommender:
             batches[len(shown), place // _USERS_AT_ONCE].append((place, find("user", user), shown, rewards))
         answers: list[list] = [[] for _ in range(len(users))]
         for batch in batches.values():
-            places, user, shown, reward = zip(*batch, strict=True)
-            action = torch.tensor(shown, dtype=torch.long)
+            places, user, actions, reward = zip(*batch, strict=True)
+            action = torch.tensor(actions, dtype=torch.long)
             scores = self._scores(torch.tensor(user), action, torch.tensor(reward))
             if not repeats:
                 scores.scatter_(1, action, -torch.inf)

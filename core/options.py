@@ -109,7 +109,7 @@ class Plan(Run):
     batch_size: int = option(1024, "steps in a minibatch, which holds whole episodes", low=1)
     lr_half_life: float = option(6, "epochs in which the learning rate halves; 0 is never", low=0)
     gamma: float = option(0.95, "discount", low=0, high=1)
-    gae_lambda: float = option(0.3, "lambda of generalised advantage estimation", low=0, high=1)
+    gae_lambda: float = option(0.9, "lambda of generalised advantage estimation", low=0, high=1)
     vf_coef: float = option(0.25, "weight of the value loss", low=0)
     ent_coef: float = option(0, "weight of the entropy bonus", low=0)
     max_grad_norm: float = option(0.5, "largest gradient norm", above=0)

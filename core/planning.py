@@ -46,10 +46,12 @@ class PlanningReward:
 
 class TaobaoReward(PlanningReward):
     def __init__(self, model: ClickModel, options: TaobaoPlan, log: Any = None) -> None:
+        anchor = model.anchor
+
         def interest(world: TaobaoWorld, action: Tensor) -> Tensor:
             clicks = model.interest(world.observe(), action, options.pessimism)
             # Far from its evidence the model promises a full page almost everywhere, and a policy would drift there.
-            return clicks * (-options.caution * (action - model.anchor).square().mean(1)).exp()
+            return clicks * (-options.caution * (action - anchor).square().mean(1)).exp()
 
         def exposure(world: TaobaoWorld, candidates: Tensor) -> Tensor:
             return options.gamma_exposure * overexposure.over_turns(world.distances(candidates), options.tau)

@@ -70,7 +70,7 @@ def holds_any(folder: str, names: Mapping[str, tuple[str, ...]]) -> bool:
 def _one_set(folder: Path, found: dict[str, list[Path]]) -> dict[str, Path]:
     """The first role must have one file; for the others, the one nearest to it is taken."""
     anchor = next(iter(found.values()))[0]
-    files = {}
+    files: dict[str, Path] = {}
     for role, paths in found.items():
         nearness = [len(Path(os.path.commonpath([anchor, path])).parts) if files else 0 for path in paths]
         nearest = [path for path, near in zip(paths, nearness, strict=True) if near == max(nearness)]

@@ -41,7 +41,7 @@ class World(ABC):
 
     @abstractmethod
     def leaves(self, candidates: Tensor) -> Tensor:
-        """The exit rule: would each action of [episodes or 1, candidates, ...] end the episode? [episodes, candidates]"""
+        """The exit rule: [episodes, candidates], for candidate actions [episodes or 1, candidates, ...]."""
 
     @abstractmethod
     def distances(self, candidates: Tensor) -> Tensor:

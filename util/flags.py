@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import functools
 import math
 import types
 import typing
@@ -54,7 +53,6 @@ def option(default: T, help: str, **limits: Any) -> T:
     return dataclasses.field(default=default, metadata={"spec": Spec(help, **limits)})
 
 
-@functools.cache
 def specs(cls: type) -> dict[str, Spec]:
     """The options of a class by name, in the order in which they were declared."""
     found = {}

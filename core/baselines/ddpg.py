@@ -6,14 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from tianshou.algorithm import DDPG
-from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
-from tianshou.data import ReplayBuffer
 from torch import Tensor, nn
 
 from core.baselines.weight_agents import WeightAgent
 from core.options import Plan
 from core.policy.algorithms import adam
+from core.policy.library import DDPG, ContinuousDeterministicPolicy, ReplayBuffer
 from core.policy.planner import Planner
 from core.rollout import Episodes, rollout
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, OBSERVATION_WIDTH
@@ -44,7 +42,7 @@ class DeterministicActor(_Net):
     def __init__(self, options: Plan) -> None:
         super().__init__(0, options.hidden_sizes, ACTION_WIDTH)
 
-    def forward(self, observation: Any, state: Any = None, info: Any = None) -> Any:  # type: ignore[override]
+    def forward(self, observation: Any, state: Any = None, info: Any = None) -> Any:
         return super().forward(observation).tanh(), None
 
     def agent(self) -> WeightAgent:

@@ -143,7 +143,7 @@ def build(options: Build) -> None:
         write_json(staged / LABEL_FILE, {"name": out.resolve().name, "estimated": True, "held_out": error})
     print(f"Built {out}: {len(catalogue.env_users):,} users x {len(catalogue.env_videos):,} items in the environment.")
     print(
-        f"Its rewards are estimates. Held-out RMSE: {rmse:.4f} on {len(held_out.user):,} rows (a constant: {constant:.4f})."
+        f"Its rewards are estimates. RMSE on {error['rows']:,} held-out rows: {rmse:.4f} (the mean's: {constant:.4f})."
     )
     if not log.has_times:
         print("No time column was found, so overexposure cannot be learned from this log; see --time_column.")

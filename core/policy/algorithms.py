@@ -11,13 +11,11 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from tianshou.algorithm import A2C, PPO, Reinforce
-from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
-from tianshou.algorithm.optim import TorchOptimizerFactory
 from torch import Tensor, nn
 
 from core.options import Plan
 from core.policy.actor import Actor, Decision, orthogonal
+from core.policy.library import A2C, PPO, ProbabilisticActorPolicy, Reinforce, TorchOptimizerFactory
 from core.rollout import Episodes
 
 

@@ -4,11 +4,11 @@ from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
-from tianshou.utils.torch_utils import policy_within_training_step
 
 from core.options import Plan
 from core.policy.actor import Actor, PolicyAgent
 from core.policy.algorithms import Collection, make_algorithm
+from core.policy.library import policy_within_training_step
 from core.rollout import Episodes, rollout
 from environments.world import World
 
@@ -30,7 +30,8 @@ class Planner(ABC):
     def train_epoch(self, epoch: int) -> dict[str, float]:
         options = self.options
         self.anneal(0.5 ** ((epoch - 1) / (options.lr_half_life or np.inf)))
-        steps, rewards, losses = 0, [], []
+        steps, rewards = 0, []
+        losses: list[float] = []
         with policy_within_training_step(self.algorithm.policy):
             while steps < options.step_per_epoch and np.isfinite(losses).all():
                 episodes, loss = self.collect_and_update()

@@ -11,7 +11,7 @@ from core.policy.actor import Actor, orthogonal
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, USER_WIDTH
 
 _GAIN = 30  # Adam moves all weights at one pace, and the offsets have much further to go than those of the layers
-_FIRST_NOISE, _LEAST_NOISE = 0.5, 0.04
+_LEAST_NOISE = 0.04
 
 
 class _AnyWeights:
@@ -62,14 +62,16 @@ class RotaActor(GaussianActor):
     def __init__(self, options: TaobaoPlan, start: Tensor) -> None:
         self.period = options.num_leave_compute + 1
         super().__init__(options, self.period + 1, gain=0.01)
+        # Two samples lie about 7 deviations apart. Much less than the threshold, and no episode would get anywhere.
+        self.first_noise = max(0.5, options.leave_threshold / 5)
         self.mean.bias.data.copy_(start.atanh())
         self.rota = nn.Parameter(0.2 / _GAIN * torch.randn(self.period, ACTION_WIDTH))
         self.register_buffer("phases", torch.eye(self.period, self.period + 1), persistent=False)
-        self.register_buffer("log_noise", torch.tensor(math.log(_FIRST_NOISE)))
+        self.register_buffer("log_noise", torch.tensor(math.log(self.first_noise)))
 
     def anneal(self, factor: float) -> None:
         """Noise alone would keep actions apart, and the greedy policy has none. So it fades with the learning rate."""
-        self.log_noise.fill_(math.log(max(_FIRST_NOISE * factor, _LEAST_NOISE)))
+        self.log_noise.fill_(math.log(max(self.first_noise * factor, _LEAST_NOISE)))
 
     def cues(self, user: Tensor, recent: Tensor, turn: int) -> Tensor:
         """The phase, one-hot, and how far the episode has got."""

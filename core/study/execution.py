@@ -1,6 +1,7 @@
 """Running jobs, each in a process of its own with one thread: on this machine, or through Ray."""
 
 import contextlib
+import logging
 import multiprocessing
 import os
 import queue
@@ -78,7 +79,7 @@ def _cluster(study: Study) -> Iterator[Submit]:
     except ImportError as error:
         raise UserError('--ray_address needs Ray: pip install ".[ray]"') from error
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
-    ray.init(address=study.ray_address, log_to_driver=False, logging_level="error")
+    ray.init(address=study.ray_address, log_to_driver=False, logging_level=logging.ERROR)
     try:
         if study.cuda and not ray.cluster_resources().get("GPU"):
             raise UserError("--cuda: the Ray cluster has no GPU")

@@ -112,7 +112,8 @@ def _alpha_beta(report: _Report, groups: Sequence[Group], recipe: str) -> None:
 def _sweep(report: _Report, groups: Sequence[Group], name: str) -> None:
     """A sweep may vary the rules or the model, so each distinct set of yardsticks is shown."""
     methods = groups[0].methods
-    rows, seen = list(methods), []
+    rows = list(methods)
+    seen: list[list[float]] = []
     for row in methods:
         for yardstick in row.yardsticks(f", for {row.method}" if seen else ""):
             if (scores := yardstick.final(tables.protocols(row)[0], "R_tra")) not in seen:

@@ -22,7 +22,8 @@ def _checked(cls: type, values: Any) -> dict[str, Any]:
     """The values as the command line would give them."""
     if not isinstance(values, dict):
         raise UserError(f"{values!r} should be a table of options")
-    known, checked = flags.specs(cls), {}
+    known = flags.specs(cls)
+    checked: dict[str, Any] = {}
     for key, value in values.items():
         name = key.replace("-", "_").lower()
         if name not in known or name in _OURS:

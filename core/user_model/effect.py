@@ -100,7 +100,7 @@ class Effect(nn.Module):
     def forward(self, batch: Rows) -> Tensor | float:
         if "sum" not in batch:
             return 0.0
-        log_factor = self.log_strength
+        log_factor: Tensor = self.log_strength
         if "slope" in batch:
             log_factor = log_factor + batch["slope"] * (1 - (self.log_anchor - self._bounded_log_tau()).exp())
         weight = self.alpha.index_select(0, batch["user"]) * self.beta.index_select(0, batch["video"])

@@ -1,7 +1,5 @@
 """The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
 
-import functools
-
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -102,7 +100,7 @@ class ClickModel(UserModel):
             self.scale[OBSERVATION_WIDTH:] = 1 / action.square().mean().sqrt().clamp(min=1e-3)
         return {**rows, "inputs": rows["inputs"] * self.scale}
 
-    @functools.cached_property
+    @property
     def anchor(self) -> Tensor:
         """The direction in which the log saw most clicks, about half way from 0 to the corners of the action space."""
         return (2.5 * F.normalize(self.favourites.mean(0), dim=0)).clamp(-0.9, 0.9)

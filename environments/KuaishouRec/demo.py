@@ -98,7 +98,9 @@ def _write_log(path: Path, truth: _Population, strength: float) -> None:
         file.write(_HEADER)
         for first in range(0, size.users, _USERS_A_BLOCK):
             users = np.arange(first, min(first + _USERS_A_BLOCK, size.users))
-            video, time = map(np.concatenate, zip(*(truth.history(user, rows[user]) for user in users), strict=True))
+            video, time = map(
+                np.concatenate, zip(*(truth.history(user, rows[user]) for user in users.tolist()), strict=True)
+            )
             user = users.repeat(rows[users]).astype(np.int32)
             sums, _ = overexposure.over_log(user, time, video.astype(np.int32), truth.tags, TAU_SECONDS)
             exposure = strength * truth.alpha[user] * truth.beta[video] * sums

@@ -37,8 +37,8 @@ def make_simulator(seed: int) -> Simulator:
 
     simulator = Simulator(weights)
     action = _uniform(_SESSIONS, generator)
-    inputs = torch.column_stack((simulator.draw_users(_SESSIONS, generator), torch.zeros(_SESSIONS), action))
-    raw = simulator.logits("action_model", inputs)
+    pages = torch.column_stack((simulator.draw_users(_SESSIONS, generator), torch.zeros(_SESSIONS), action))
+    raw = simulator.logits("action_model", pages)
     for first, count in ((0, MAX_CLICKS + 1), (MAX_CLICKS + 1, MAX_CLICKS)):
         # With logits k z - k^2 / 2, the response k is a unit Gaussian around z, rounded and cut to its range.
         scale = 1.8 / raw[:, first].std()

@@ -15,6 +15,7 @@ from core.user_model.kuaishou import VideoModel
 from core.user_model.negatives import Negatives
 from core.user_model.taobao import ClickModel
 from environments.KuaishouRec import demo
+from environments.VirtualTaobao.demo import roll_log
 from util.compute import reseed
 
 PAPER = resolve(KuaishouFit, {"recipe": "paper", "init_std": 0.3, "tau": 0})
@@ -120,7 +121,9 @@ def test_kuaishou_models_learn(videos, name):
 @pytest.mark.parametrize("given", [{}, {"recipe": "paper", "l2_reg_dnn": 1e-4}])
 def test_click_models_learn(shop, given):
     stage = fitted(TaobaoFit, data=shop, epoch=8, **given)
-    assert stage.extras()["fit"]["mse"] < 0.8 * stage.task.log.clicks.var()
+    pages = roll_log(stage.task.simulator, 2000, seed=7)
+    predicted = stage.model.interest(torch.from_numpy(pages.observation), torch.from_numpy(pages.action))
+    assert np.corrcoef(predicted, pages.clicks)[0, 1] > 0.5
 
 
 @pytest.mark.parametrize("name", [name for name in TAOBAO_MODELS.entries if name != "MLP"])

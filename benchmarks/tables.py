@@ -1,0 +1,184 @@
+"""Prints the tables of docs/performance.md for this machine."""
+
+import contextlib
+import dataclasses
+import io
+import multiprocessing
+import os
+import platform
+import sys
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import measurements as measure
+from benchmarks.measurements import Measured
+from core.options import KuaishouFit, KuaishouPlan, TaobaoFit, TaobaoPlan
+from environments.rules import KUAISHOU, TAOBAO
+from util import flags
+from util.text_tables import markdown
+
+ROOT = Path(__file__).parent.parent
+RECIPES = ("tuned", "paper")
+NO_EXITS = {"leave_threshold": 100}
+
+
+@dataclass(kw_only=True)
+class Benchmark(flags.Options):
+    """Measure speed and memory. It takes some minutes, and 2 GB of temporary files."""
+
+    taobao_data: str = flags.option("demo", "VirtualTaobao's simulator and a log")
+    cuda: int | None = flags.option(None, "train on this GPU", low=0)
+
+
+def _quietly(function: Callable, *arguments: Any) -> Any:
+    with contextlib.redirect_stdout(io.StringIO()):
+        return function(*arguments)
+
+
+def alone(function: Callable, *arguments: Any) -> Measured:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_quietly, function, *arguments).result()
+
+
+def _peer(name: str, data: str) -> Measured:
+    from benchmarks.peer import stock_tianshou
+
+    return stock_tianshou(name, data)
+
+
+def _generate(folder: Path, changes: dict[str, int]) -> None:
+    from environments.KuaishouRec import demo
+
+    folder.mkdir()
+    demo.write_data(folder, dataclasses.replace(demo.SIZES["full"], **changes), folder.name, seed=0)
+
+
+def _memory(measured: Measured) -> str:
+    return f", in {measured['memory']:.1f} GB" if "memory" in measured else ""
+
+
+def _rate(measured: Measured) -> str:
+    rounded = float(format(measured["rate"], ".3g"))
+    return f"{rounded:,.0f}{_memory(measured)}"
+
+
+def _time(measured: Measured) -> str:
+    return f"{measured['seconds']:.2g} s{_memory(measured)}"
+
+
+class _Bench:
+    def __init__(self, options: Benchmark, scratch: Path) -> None:
+        self.options, self.scratch, self.out = options, scratch, str(scratch / "runs")
+        self.peak = alone(measure.matrix_rate)["rate"]
+        self.full = self.data("full")
+
+    def data(self, name: str, **changes: int) -> str:
+        alone(_generate, self.scratch / name, changes)
+        return str(self.scratch / name)
+
+    def fit(self, cls: type, data: str, message: str, **given: Any) -> Measured:
+        given = {"out": self.out, "data": data, "message": message, "cuda": self.options.cuda, **given}
+        return alone(measure.user_model, cls, given)
+
+    def plan(self, cls: type, model: str, epochs: int = 10, **given: Any) -> Measured:
+        given = {"out": self.out, "read_message": model, "exit_rule": "paper", "cuda": self.options.cuda, **given}
+        return alone(measure.policy, cls, given, epochs)
+
+    def training(self) -> list[list[str]]:
+        taobao = self.options.taobao_data
+        self.videos = {
+            each: self.fit(KuaishouFit, self.full, each, recipe=each, epoch=2 - RECIPES.index(each)) for each in RECIPES
+        }
+        pages = {each: self.fit(TaobaoFit, taobao, each, recipe=each, epoch=3) for each in RECIPES}
+
+        def planned(cls: type, **given: Any) -> dict[str, Measured]:
+            return {each: self.plan(cls, each, recipe=each, **given) for each in RECIPES}
+
+        work = (
+            ("Taobao RL, 50 turns, steps/s", 1082, planned(TaobaoPlan)),
+            ("Kuaishou RL, 30 turns, steps/s", 1411, planned(KuaishouPlan)),
+            ("Kuaishou RL, 100 full turns, steps/s", 127, planned(KuaishouPlan, max_turn=100, **NO_EXITS)),
+            ("Kuaishou stage 1, rows/s a model", 72_000, self.videos),
+            ("Taobao stage 1, rows/s a model", 30_000, pages),
+        )
+        rows = [["Work", "Recipe", "Authors' code (recorded)", "Ours", "Ratio", "Floor", "Distance from it"]]
+        for name, theirs, ours in work:
+            for recipe, each in ours.items():
+                floor = self.peak / each["operations"]
+                ratios = f"{each['rate'] / theirs:.0f}x", _rate({"rate": floor}), f"{floor / each['rate']:.1f}x"
+                rows.append([name, recipe, f"{theirs:,}", _rate(each), *ratios])
+        return rows
+
+    def interfaces(self, first_load: Measured) -> list[list[str]]:
+        rows = [
+            ["Work", "Authors' code (recorded)", "Ours"],
+            ["Kuaishou: first load and exposure", "560 s, in 8 GB", _time(first_load)],
+            ["Kuaishou: later loads, with exposure", "", _time(alone(measure.loading, self.full))],
+            *(
+                [f"Kuaishou stage 1 evaluation, {name}", "36 s", f"{each['seconds']:.2g} s"]
+                for name, each in self.videos.items()
+            ),
+        ]
+        for name, data, theirs in ((TAOBAO, self.options.taobao_data, "9,400"), (KUAISHOU, self.full, "470,000")):
+            rows.append(
+                [
+                    f"{name}, make_vec with 1,024 episodes, steps/s",
+                    theirs,
+                    _rate(alone(measure.gym_steps, name, data, 1024)),
+                ]
+            )
+            rows.append([f"{name}, make, steps/s", "", _rate(alone(measure.gym_steps, name, data, None))])
+            rows.append([f"{name}, stock Tianshou PPO, training steps/s", "", _rate(alone(_peer, name, data))])
+        for cls in (TaobaoPlan, KuaishouPlan):
+            arguments = "--out", self.out, "--read_message", "tuned", "--epoch", "1"
+            rows.append(
+                [
+                    f"{cls.script()}, start to first epoch",
+                    "7 to 27 s",
+                    _time(measure.first_line(ROOT / cls.script(), *arguments)),
+                ]
+            )
+        rows.append(["--help", "", _time(measure.first_line(ROOT / KuaishouPlan.script(), "--help"))])
+        served = alone(measure.serving, Path(self.out, KUAISHOU, "CIRS", "CIRS"))
+        return [*rows, ["core.api: one user with 30 turns of history", "", f"{1000 * served['seconds']:.2g} ms"]]
+
+    def growth(self, first_load: Measured) -> list[list[str]]:
+        tenth, narrow = (
+            self.data("tenth", users=718, rows=1_253_081, env_users=141),
+            self.data("narrow", videos=1073, env_videos=333, rows=200_000),
+        )
+        small_load = alone(measure.loading, tenth)
+        self.fit(KuaishouFit, narrow, "narrow", epoch=1)
+
+        def rl(model: str = "tuned", **given: Any) -> str:
+            return _rate(self.plan(KuaishouPlan, model, 3, **NO_EXITS, **given))
+
+        usual = rl()
+        return [
+            ["Ten times the (Kuaishou, tuned)", "Before", "After"],
+            ["catalogue, 333 to 3,327: RL steps/s", rl("narrow"), usual],
+            ["turns, 30 to 300: RL steps/s", usual, rl(max_turn=300)],
+            ["episodes a collection, 100 to 1,000: RL steps/s", usual, rl(episode_per_collect=1000)],
+            ["log, 1.25M to 12.5M rows: first load", _time(small_load), _time(first_load)],
+            ["log: stage 1 rows/s", _rate(self.fit(KuaishouFit, tenth, "tenth", epoch=2)), _rate(self.videos["tuned"])],
+        ]
+
+
+def main() -> None:
+    options = Benchmark(
+        **flags.parse(Benchmark, sys.argv[1:], prog="python -m benchmarks", about=Benchmark.__doc__ or "")
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["CIRS_CACHE"] = str(Path(scratch, "cache"))
+        bench = _Bench(options, Path(scratch))
+        print(
+            f"{platform.machine()}, {os.cpu_count()} cores, {bench.peak / 1e9:.0f} GFLOP/s in float32 matrix products"
+        )
+        print(f"Kuaishou: the full-size demo (synthetic). Taobao: {options.taobao_data}\n", flush=True)
+        first_load = alone(measure.loading, bench.full)
+        for table in (bench.training, lambda: bench.interfaces(first_load), lambda: bench.growth(first_load)):
+            print(markdown(table()), flush=True)
