@@ -87,7 +87,8 @@ def policy(cls: Any, given: dict[str, Any], epochs: int) -> Measured:
     stage, steps = PolicyStage(options, choose_device(options.cuda), None), []
     took = seconds(lambda: steps.extend(stage.train_epoch(epoch)["steps"] for epoch in range(1, epochs + 1)))
     measured = {"rate": sum(steps) / took, "memory": peak_gigabytes()}
-    measured["operations"] = _operations(lambda: int(stage.planner.collect_and_update()[0].played.sum()))
+    stage.planner.options = options.changed(step_per_epoch=1)
+    measured["operations"] = _operations(lambda: int(stage.train_epoch(epochs)["steps"]))
     return measured
 
 

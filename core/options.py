@@ -64,7 +64,7 @@ class Fit(Run):
     weight_decay: float = option(0, "decoupled weight decay of the hidden layers", low=0)
     lr_half_life: int = option(500, "steps, or one epoch if longer, in which learning rates halve; 0 is never", low=0)
     validation: float = option(0.05, "share of the log, up to 200,000 rows, that chooses the epoch", low=0, high=0.5)
-    patience: int = option(4, "epochs without a better validation loss before training stops", low=1)
+    patience: int = option(5, "epochs without a better validation loss before training stops", low=1)
     num_trajectory: int = option(200, "episodes watched after each epoch", low=1, high=10_000)
     epsilon: float = option(0, "chance of a uniform action at test; 1 is the Random baseline", low=0, high=1)
 
@@ -187,6 +187,7 @@ class KuaishouFit(KuaishouRun, Fit):
 
     message: str = "UserModel1"
     epoch: int = 20
+    dnn: tuple[int, ...] = (32, 32)
     lr: float = 0.002
     init_std: float = 0.05
     embedding_lr: float = option(0.02, "learning rate of embeddings and of the overexposure effect", above=0)
