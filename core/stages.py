@@ -48,16 +48,18 @@ class UserModelStage:
         return self.task.fit_quality(self.model)
 
 
-def _user_model_folder(options: Plan) -> RunFolder:
+def _read_user_model(options: Plan) -> tuple[RunFolder, dict[str, Any], dict[str, Any]]:
+    """The folder, config and packed model of the run of stage 1 that `options` name."""
     folder = RunFolder.named(options.out, options.env, options.user_model_name, options.read_message)
     if not folder.config.exists():
         raise UserError(
             f"there is no user model at {folder.path}; train it with CIRS-UserModel-{options.short_name}.py, or check"
             " --read_message, --user_model_name and --out"
         )
-    if folder.read_config()["stage"] != Fit.stage or not folder.result.exists():
+    config, packed = folder.read_config(), load_tensors(folder.checkpoint)["user_model"]
+    if config["stage"] != Fit.stage or not folder.result.exists():  # checked last: a new run may have taken its place
         raise UserError(f"{folder.path} is not a finished user model; wait for it, or finish it with --resume")
-    return folder
+    return folder, config, packed
 
 
 class PolicyStage:
@@ -70,8 +72,7 @@ class PolicyStage:
             self.packed = checkpoint["user_model"] if checkpoint else None
             self.task = task = TASKS[options.env](options, device)
         else:
-            folder = _user_model_folder(options)
-            config, self.packed = folder.read_config(), load_tensors(folder.checkpoint)["user_model"]
+            folder, config, self.packed = _read_user_model(options)
             self.task = task = TASKS[options.env](options.changed(data=options.data or config["data"]["path"]), device)
             require_same_data(task, config, folder)
         self.model = task.unpack_user_model(self.packed, device) if self.packed else None

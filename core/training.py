@@ -49,12 +49,12 @@ class _Session:
 
     def save(self) -> None:
         state = self.stage.state()
-        if not _finite(state.get("policy") or state["user_model"]):
+        if not _finite(state):
             raise self._diverged("a weight", len(self.records))
         if self.records and isinstance(self.options, Plan) and self.options.is_save:
             save_tensors(self.folder.weights(len(self.records)), state["policy"])
-        progress = {"records": self.records, "total_seconds": time.perf_counter() - self.began}
-        save_tensors(self.folder.checkpoint, {"format_version": FORMAT_VERSION, **state, **progress})
+        so_far = {"records": self.records, "total_seconds": time.perf_counter() - self.began}
+        save_tensors(self.folder.checkpoint, {"format_version": FORMAT_VERSION, **state, **so_far})
 
     def _diverged(self, what: str, epoch: int) -> UserError:
         return UserError(
