@@ -40,6 +40,15 @@ def _floats(cells: pa.Array) -> np.ndarray:
         return pc.cast(pc.if_else(numeric, cells, None), pa.float64()).to_numpy(zero_copy_only=False)
 
 
+def refuse_grouping_points(cells: pa.Array) -> None:
+    """Where semicolons separate, 10.867 may be ten thousand. That is refused, unless another value settles it."""
+    grouped = _flags(pc.match_substring_regex(cells, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"))
+    if (grouped == _flags(pc.match_substring(cells, "."))).all():
+        refuse(
+            grouped, cells, "is ambiguous (a decimal point, or thousands?); save it without grouping, or with commas"
+        )
+
+
 def numbers(cells: pa.Array, *, signed: bool = False, may_be_empty: bool = False) -> np.ndarray:
     values = _floats(cells)
     empty = _flags(cells.is_null())

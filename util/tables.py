@@ -143,6 +143,8 @@ class _Delimited:
 class _Parquet:
     """A Parquet table, handed out as text so that one set of rules reads every format."""
 
+    separator = ""
+
     def __init__(self, path: Path, columns: Mapping[str, Column]) -> None:
         try:
             self.file = pyarrow.parquet.ParquetFile(path)
@@ -169,13 +171,15 @@ class _Parquet:
         return f"row {row + 1}"
 
 
-def _convert(column: Column, text: pa.Array) -> Any:
+def _convert(column: Column, text: pa.Array, separator: str) -> Any:
     if column.kind == "label":
         cells.refuse(text.is_null().to_numpy(zero_copy_only=False), text, "is empty")
     if column.kind in ("label", "text"):
         return text.fill_null("").dictionary_encode()
     if column.kind == "time":
         return cells.times(text)
+    if separator == ";":
+        cells.refuse_grouping_points(text)
     return cells.numbers(text, signed=column.kind == "number", may_be_empty=not column.required)
 
 
@@ -206,7 +210,7 @@ class Table:
                 if not filled[key].all():
                     text = pc.if_else(filled[key], text, None).filter(kept)
                 with self._naming(columns[key], self.rows):
-                    parts[key].append(_convert(columns[key], text))
+                    parts[key].append(_convert(columns[key], text, self._source.separator))
             self.rows += int(kept.sum())
         if not self.rows:
             raise UserError(f"{path} has a header but no rows")

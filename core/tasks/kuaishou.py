@@ -83,7 +83,8 @@ class KuaishouTask(Task):
             result["planted"] = {name: np.round(np.float64(value), 4).tolist() for name, value in vars(planted).items()}
             for name in ("alpha", "beta"):
                 fitted = getattr(model.effect, name).cpu().numpy()
-                effect[f"{name}_correlation"] = float(np.corrcoef(fitted, getattr(planted, name))[0, 1])
+                correlation = np.corrcoef(fitted, getattr(planted, name))[0, 1] if np.ptp(fitted) else 0
+                effect[f"{name}_correlation"] = float(correlation)
         return result
 
     def final_users(self, world: World) -> Tensor:

@@ -80,6 +80,8 @@ def tag_matrix(video_ids: np.ndarray, tags: Mapping[str, list[str]], path: Path)
     names = list(map(str, video_ids.tolist()))
     if missing := [name for name in names if name not in tags]:
         raise UserError(f"{path} has no row for {len(missing)} videos, such as {missing[0]}; is it truncated?")
+    if not any(tags[name] for name in names):
+        raise UserError(f"{path} gives no video any tag")
     lists = [tags[name] or [NO_TAG] for name in names]
     flat = [tag for each in lists for tag in each]
     tag_names = vocabulary(flat)

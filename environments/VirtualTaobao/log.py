@@ -46,7 +46,7 @@ def _numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
     with open_text(path) as file:
         for number, line in enumerate(file, 1):
             line = line.translate(_SEPARATORS).strip()
-            started = started or number > HEADER_SEARCH_LINES or len(re.findall(r"(?<!\S)[01](?!\S)", line)) > 8
+            started = started or number > HEADER_SEARCH_LINES or len(re.findall(r"(?<!\S)\d\S*", line)) > ACTION_WIDTH
             if line and started:
                 yield number, line
 

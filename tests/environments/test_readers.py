@@ -80,6 +80,7 @@ def test_files_as_people_save_them(tmp_path, name):
         (LOG.replace("watch_ratio", "score"), "line 1: no column watch_ratio"),
         (LOG.replace("1593878990.5", "05/07/2020"), "line 3: timestamp '05/07/2020' is neither"),
         (LOG.replace(",", ";").replace("9000", "9,000"), "line 2: video_duration '9,000' is ambiguous"),
+        (LOG.replace(",", ";").replace("9000", "9.000"), "line 2: video_duration '9.000' is ambiguous"),
         (LOG.splitlines(True)[0], "no rows"),
         ("version https://git-lfs.github.com/spec/v1\n", "LFS pointer"),
     ],
@@ -174,7 +175,8 @@ def test_taobao_log(pages):
     clean = pages(lambda text: text)
     assert clean.log.page[0] == 0 and clean.log.action.shape == (30, 27)
     messy = pages(lambda text: "\ufeffMy log\n" + text.replace(",", ";").replace("\n", "\r\n\r\n"))
-    assert messy.source.fingerprint == clean.source.fingerprint
+    floats = pages(lambda text: text.replace("0,", "0.0,", 60))
+    assert messy.source.fingerprint == floats.source.fingerprint == clean.source.fingerprint
 
 
 @pytest.mark.parametrize(
