@@ -15,11 +15,15 @@ from util.files import atomic_file
 Played = dict[str, Episodes]  # by protocol
 
 
-def play(task: Task, agent: Agent, episodes: int | None = None, epoch: int = 0) -> Played:
-    """Play every protocol: with some random users, or by default with those of the final test."""
+def begin_test(task: Task) -> None:
+    reseed(task.options.seed, "test", 0)
+
+
+def play(task: Task, agent: Agent, episodes: int | None = None) -> Played:
+    """Play every protocol with the final test's users, or with some random ones. A seed always gets the same users."""
     played = {}
     for protocol in task.protocols:
-        reseed(task.options.seed, "test", epoch)
+        begin_test(task)
         world = task.world(protocol)
         user = task.final_users(world) if episodes is None else world.draw_users(episodes)
         played[protocol.name] = rollout(world, agent, user, protocol)

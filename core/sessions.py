@@ -6,20 +6,20 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from core.evaluation import begin_test
 from core.options import Plan
 from core.rollout import Episodes, Protocol, rollout
 from core.saved import SavedRun
 from core.tasks import KuaishouTask, Task
 from core.user_model.kuaishou import VideoModel
 from core.user_model.taobao import ClickModel
-from util.compute import reseed
 from util.errors import UserError
 from util.plots import literal, new_figure, save_figure
 from util.text_tables import aligned
 
 
 def _session(run: SavedRun, task: Task, user: str, protocol: Protocol) -> Episodes:
-    reseed(task.options.seed, "test", 0)
+    begin_test(task)
     world = task.world(protocol)
     return rollout(world, run.agent(task), task.find_user(world, user), protocol)
 

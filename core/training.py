@@ -70,7 +70,7 @@ class _Session:
         if not math.isfinite(train["loss"]):
             raise self._diverged("the loss", epoch)
         train |= self.stage.review()
-        played = evaluation.play(self.task, self.stage.agent(), self.options.watched_episodes, epoch)
+        played = evaluation.play(self.task, self.stage.agent(), self.options.watched_episodes)
         return {"epoch": epoch, "time": time.time(), "train": train, "test": evaluation.measure(self.task, played)}
 
     def train(self) -> None:

@@ -27,9 +27,9 @@ class Source:
 
     @property
     def caption(self) -> str:
-        if self.synthetic or self.estimated:
-            return f"{self.name} ({'synthetic' if self.synthetic else 'estimated rewards'})"
-        return self.name
+        kinds = {"synthetic": self.synthetic, "estimated rewards": self.estimated, "the paper's data": self.paper}
+        kind = next((name for name, holds in kinds.items() if holds), "not the paper's data")
+        return f"{self.name} ({kind})"
 
 
 @dataclass(frozen=True)

@@ -86,7 +86,7 @@ def alpha_beta(group: Group, title: str) -> Figure:
     figure, axes = new_figure(2, 3 if planted else 1, f"{title}: {group.source.caption}", (3.4 if planted else 6, 2.8))
     sides = (("alpha", "user", model.effect.user_rows), ("beta", "video", model.effect.video_rows))
     for line, (name, kind, rows) in zip(axes, sides, strict=True):
-        fitted, against = getattr(model.effect, name).numpy(), f"log rows of the {kind}"
+        fitted, against = getattr(model.effect, name).numpy(), f"the {kind}'s rows in the log"
         panels = [(rows, fitted, against, f"fitted {name}")]
         if planted:
             panels.append((rows, planted[name], against, f"planted {name}"))
