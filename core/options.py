@@ -83,7 +83,7 @@ class Plan(Run):
 
     message: str = "CIRS"
     read_message: str = option("UserModel1", "the --message of the user model to plan against")
-    model_name: str = option("CIRS", "the method's folder; DORL, MOPO, MBPO and DDPG also set their own defaults")
+    model_name: str = option("CIRS", "the method's folder; a named method (docs/options.md) also sets its defaults")
     algorithm: str = option("ppo", "Tianshou's algorithm", choices=("ppo", "a2c", "reinforce"))
     online: bool = option(False, "train on the true rewards: a reference that is not offline RL")
     version: str = option("v1", "planning reward: p / (1 + e), or max(p - e, 0)", choices=("v1", "v2"))
@@ -221,5 +221,7 @@ class KuaishouPlan(KuaishouRun, Plan):
 
     message: str = "CIRS"
     gamma: float = 0.9
-    r_decay: float = option(1, "factor on the planning reward for each earlier showing of a video", low=0, high=1)
+    r_decay: float = option(
+        1, "factor on the planning reward for each earlier showing; only --head plain repeats", low=0, high=1
+    )
     scale_interest: bool = option(False, "scale predicted interest to [0, 1]", off="no_scale_interest")

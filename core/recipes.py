@@ -30,7 +30,7 @@ PAPER: dict[type, Values] = {
 
 _SUCCESSOR = {"user_model_name": "DeepFM-Gaussian", "algorithm": "a2c", "tau": 0}
 _STATIC = {"tau": 0}
-METHODS: dict[type, dict[str, Values]] = {
+METHODS: dict[type[Run], dict[str, Values]] = {
     TaobaoFit: {
         "MLP-policy": {**_STATIC, "dnn": (256, 256), "ensemble": 1, "lr": 1e-3},
         "Supervised": {**_STATIC, "dnn": (128, 256), "ensemble": 1, "lr": 1e-3},
@@ -65,7 +65,7 @@ REFUSED = {
 _MAY_CHANGE = ("resume", "epoch", "out", "data", "cuda", "cpu", "threads", "plugin")
 _PPO_ONLY = ("eps_clip", "dual_clip", "value_clip", "norm_adv", "recompute_adv")
 _WITH_CRITIC = (*_PPO_ONLY, "vf_coef", "ent_coef", "gae_lambda", "max_grad_norm")
-_PLANNING = ("version", "tau", "gamma_exposure", "reward_terms", "r_decay", "pessimism", "caution")
+_PLANNING = ("version", "tau", "gamma_exposure", "reward_terms", "r_decay", "scale_interest", "pessimism", "caution")
 _SEQUENCE = ("tracker", "dim_model", "nhead", "dim_state", "head", "is_greedy", "rew_norm")
 _UNUSED = {"ppo": (), "a2c": _PPO_ONLY, "reinforce": _WITH_CRITIC, "ddpg": (*_WITH_CRITIC, *_SEQUENCE)}
 
@@ -87,9 +87,14 @@ def _refuse_unused(options: Plan, given: Mapping[str, Any]) -> None:
 
 def resolve(cls: type[R], given: Mapping[str, Any]) -> R:
     """Options from the defaults, then the recipe, then the named method, then what was given."""
+    method = given.get("user_model_name" if issubclass(cls, Fit) else "model_name", "")
+    for other, methods in METHODS.items():
+        for name in methods:
+            if name.casefold() == method.casefold() and method not in METHODS[cls]:
+                raise UserError(f"{method} would only be a label here; the method is {name}, of {other.script()}")
     values = {
         **(PAPER[cls] if given.get("recipe") == "paper" else {}),
-        **METHODS[cls].get(given.get("user_model_name" if issubclass(cls, Fit) else "model_name", ""), {}),
+        **METHODS[cls].get(method, {}),
         **(implied_choice(given) if "is_softmax" in specs(cls) else {}),
         **given,
     }
@@ -109,4 +114,4 @@ def resumed(options: R, given: Mapping[str, Any], config: Mapping[str, Any], epo
             raise UserError(f"--resume cannot change --{name} from {shown(earlier[name])} to {shown(now[name])}")
     if given.get("epoch", epochs_done) < epochs_done:
         raise UserError(f"--resume cannot go back to --epoch {options.epoch}: the run has done {epochs_done}")
-    return type(options)(**{**earlier, **given, "out": options.out})
+    return type(options)(**{**earlier, **({"cpu": False} if "cuda" in given else {}), **given, "out": options.out})

@@ -42,7 +42,7 @@ def _model_view(run: SavedRun, task: Task, user: Tensor, actions: Tensor) -> lis
 
 def session_text(run: SavedRun, task: Task, user: str, protocol: Protocol) -> str:
     episode = _session(run, task, user, protocol)
-    actions, rewards = episode.action[0], episode.reward[0]
+    actions, rewards = episode.action[episode.played], episode.reward[episode.played]
     turns = [
         {"turn": str(turn), **task.describe(actions[turn]), **view, "reward": f"{rewards[turn]:.3g}"}
         for turn, view in enumerate(_model_view(run, task, episode.user, actions))

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 
-from core.options import Fit, Plan
+from core.options import Fit, Plan, Run
 from core.rollout import Agent
 from core.saved import require_same_data
-from core.tasks import TASKS
+from core.tasks import TASKS, Task
 from core.user_model.base import Rows, UserModel
 from core.user_model.fitter import Fitter
 from util.compute import reseed
@@ -16,11 +16,19 @@ from util.runs import RunFolder
 from util.tensors import load_tensors
 
 
+def _task(options: Run, device: torch.device, checkpoint: dict[str, Any] | None) -> Task:
+    task = TASKS[options.env](options, device)
+    if checkpoint:
+        folder = RunFolder.named(options.out, *options.run_name)
+        require_same_data(task, folder.read_config(), folder)
+    return task
+
+
 class UserModelStage:
     """Stage 1."""
 
     def __init__(self, options: Fit, device: torch.device, checkpoint: dict[str, Any] | None) -> None:
-        self.task = task = TASKS[options.env](options, device)
+        self.task = task = _task(options, device, checkpoint)
         reseed(options.seed, "weights")
         self.fitter = Fitter(task.build_user_model(options, task.setup()).to(device), task.log, self._rebuild)
         if checkpoint:
@@ -70,7 +78,7 @@ class PolicyStage:
     def __init__(self, options: Plan, device: torch.device, checkpoint: dict[str, Any] | None) -> None:
         if checkpoint or options.algorithm == "ddpg":
             self.packed = checkpoint["user_model"] if checkpoint else None
-            self.task = task = TASKS[options.env](options, device)
+            self.task = task = _task(options, device, checkpoint)
         else:
             folder, config, self.packed = _read_user_model(options)
             self.task = task = TASKS[options.env](options.changed(data=options.data or config["data"]["path"]), device)

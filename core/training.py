@@ -15,7 +15,6 @@ from core.curves import draw_curves
 from core.options import Fit, Plan, Run
 from core.recipes import resolve, resumed
 from core.registry import load_plugins
-from core.saved import require_same_data
 from core.stages import PolicyStage, UserModelStage
 from util.compute import choose_device, reseed
 from util.errors import UserError
@@ -117,7 +116,6 @@ def train(cls: type[Run], given: Mapping[str, Any]) -> tuple[RunFolder, dict[str
         source, session = stage.task.source, _Session(folder, stage, checkpoint, began)
         print(f"{options.env} on {source.caption}; recipe {options.recipe}; {device}", flush=True)
         if config:
-            require_same_data(stage.task, config, folder)
             if folder.result.exists() and options.epoch == config["options"]["epoch"]:
                 return folder, read_json(folder.result)
             folder.result.unlink(missing_ok=True)

@@ -40,10 +40,14 @@ class Found:
     path: str
     label: dict[str, Any]
 
+    @property
+    def name(self) -> str:
+        folders = (part for part in reversed(Path(self.path).parts) if part != "data")  # KuaiRec's is KuaiRec 2.0/data
+        return self.label.get("name") or next(folders)
+
     def source(self, fingerprint: str, paper: bool) -> Source:
         synthetic, estimated = self.label.get("synthetic", False), self.label.get("estimated", False)
-        name = self.label.get("name", Path(self.path).name)
-        return Source(name, self.path, fingerprint, synthetic, estimated, paper and not (synthetic or estimated))
+        return Source(self.name, self.path, fingerprint, synthetic, estimated, paper and not (synthetic or estimated))
 
 
 def _search(folder: Path, names: Mapping[str, tuple[str, ...]]) -> dict[str, list[Path]]:
@@ -95,4 +99,6 @@ def locate(data: str | Path | None, names: Mapping[str, tuple[str, ...]], demo: 
         raise UserError(f"{folder} has no {', '.join(missing)}; {fix}")
     files = _one_set(folder, found)
     label = next(iter(files.values())).with_name(LABEL_FILE)
-    return Found(files, DEMO if data == DEMO else str(folder.resolve()), read_json(label) if label.exists() else {})
+    # The set's own folder, not the one searched: more data may arrive beside it before a run is opened again.
+    home = os.path.commonpath([path.absolute().parent for path in files.values()])
+    return Found(files, DEMO if data == DEMO else str(Path(home).resolve()), read_json(label) if label.exists() else {})

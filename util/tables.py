@@ -150,14 +150,17 @@ class _Parquet:
             self.file = pyarrow.parquet.ParquetFile(path)
         except pa.ArrowInvalid as error:
             raise UserError(f"{path} is truncated or is not Parquet: {error}") from error
-        self.header = self.file.schema_arrow.names
+        self.path, self.header = path, self.file.schema_arrow.names
         self.found = _match(self.header, columns)
         if missing := _missing(self.found, columns):
             raise UserError(f"{path}: no column {', '.join(missing)} among {', '.join(self.header)}")
 
     def batches(self) -> Iterator[dict[str, pa.Array]]:
-        for batch in self.file.iter_batches(columns=[self.header[position] for position in self.found.values()]):
-            yield {key: self._text(batch[self.header[position]]) for key, position in self.found.items()}
+        try:
+            for batch in self.file.iter_batches(columns=[self.header[position] for position in self.found.values()]):
+                yield {key: self._text(batch[self.header[position]]) for key, position in self.found.items()}
+        except pa.ArrowException as error:
+            raise UserError(f"{self.path} is damaged, or a column is not text, numbers or times: {error}") from error
 
     @staticmethod
     def _text(values: pa.Array) -> pa.Array:

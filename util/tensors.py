@@ -1,5 +1,6 @@
 """Files of tensors and plain values. Loading one never runs code from it."""
 
+import gzip
 import io
 import warnings
 from pathlib import Path
@@ -18,9 +19,10 @@ def save_tensors(path: Path, value: Any) -> None:
         file.write(buffer.getbuffer())
 
 
-def load_tensors(path: Path, content: bytes | None = None) -> Any:
-    stream = io.BytesIO(path.read_bytes() if content is None else content)
+def load_tensors(path: Path) -> Any:
+    content = path.read_bytes()
     try:
+        stream = io.BytesIO(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
         with warnings.catch_warnings(action="ignore"):
             return torch.load(stream, map_location="cpu", weights_only=True)
     except Exception as error:  # what a damaged file raises depends on where the damage is

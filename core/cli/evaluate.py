@@ -42,7 +42,7 @@ class Evaluate(Machine, Changes):
 
     run: tuple[str, ...] = option((), "folders of runs", positional=True)
     protocol: str | None = option(None, "only this one of FB, NX_0 and NX_<force_length>")
-    epoch: int | None = option(None, "use a policy's weights of this epoch, which --is_save keeps", low=0)
+    epoch: int | None = option(None, "use a policy's weights of this epoch, which --is_save keeps", low=1)
     user: str | None = option(None, "show this user's session turn by turn")
     bubble: str | None = option(None, "draw the tags that each run shows one user into this .png or .pdf")
     save: str | None = option(None, "write result.json and episodes.npz into this new folder")

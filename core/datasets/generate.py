@@ -23,7 +23,7 @@ def _taobao(folder: Path, options: Generate) -> None:
     behaviour = options.behaviour or "uniform"
     if options.simulator:
         simulator, found = load_simulator(options.simulator)
-        origin = found.label.get("name", Path(found.path).name)
+        origin = found.name
     else:
         simulator, origin = taobao.make_simulator(options.seed), f"Taobao demo simulator {options.seed}"
     rows = options.rows or _TAOBAO_ROWS[options.size]

@@ -53,7 +53,7 @@ class Build(Options):
 
     log: str = option("", "CSV, TSV or Parquet with user, item, feedback and optionally time", positional=True)
     tags: str = option("", "table of each item's tags, as [27, 9] or Action|Comedy", positional=True)
-    out: str = option("data/own", "folder to create")
+    out: str = option("own-data", "folder to create")
     user_column: str | None = option(None, "header of the user; auto is user_id or user")
     item_column: str | None = option(
         None, "header of the item in both files; auto is item_id, movie_id, video_id, item"

@@ -55,7 +55,7 @@ def _methods(jobs: Jobs, experiment: str, setting: Setting, recipe: str, seed: i
     }
     for method, (name, choice) in _BASELINES[env].items():
         model = jobs.user_model(env, {**run, "user_model_name": name, "tau": 0})
-        made[method] = jobs.retest(model, {**setting.rules, **choice})
+        made[method] = jobs.retest(env, model, {**setting.rules, **choice})
     return (Cell(experiment, recipe, env, setting.rules, method, job) for method, job in made.items())
 
 

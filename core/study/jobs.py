@@ -114,8 +114,8 @@ class Jobs:
         model = self.user_model(env, {**inherited, "user_model_name": options.user_model_name, **model_values})
         return self.training(cls, {**values, "user_model_name": model.folder.parent.name}, model)
 
-    def retest(self, model: Job, changes: Values) -> Job:
+    def retest(self, env: str, model: Job, changes: Values) -> Job:
         """A test of a finished run under other settings."""
         folder = self.runs / "tests" / f"{model.folder.name}-{digest(sorted(changes.items()))[:10]}"
-        values = {"run": [model.folder], **changes, "save": folder}
+        values = {"run": [model.folder], **changes, "data": self.data(env, {})[0].path, "save": folder}
         return Job(folder, evaluate.SCRIPT, tuple(flags.as_arguments(evaluate.Evaluate, values)), model)

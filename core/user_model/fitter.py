@@ -24,7 +24,7 @@ class Fitter:
         count = len(next(iter(self.rows.values())))
         reseed(self.options.seed, "validation")
         held_out = min(int(count * self.options.validation), MAX_VALIDATION_ROWS)
-        order = torch.randperm(count, dtype=torch.int32, device=model.device)
+        order = torch.randperm(count, dtype=torch.int32).to(model.device)  # the same split on every device
         self.validation, self.training = order[:held_out], order[held_out:]
         self.batch_size = self.options.batch_size or min(max(count // 100, 256), 16_384)
 

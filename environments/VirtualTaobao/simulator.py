@@ -1,6 +1,5 @@
 """The simulator's three networks: who arrives, how they respond to a page, and how long they stay."""
 
-import gzip
 import itertools
 from collections.abc import Mapping
 from pathlib import Path
@@ -28,7 +27,7 @@ Weights = Mapping[str, Tensor]
 
 def read_weights(name: str, path: Path) -> Weights:
     refuse_lfs_pointer(path)
-    weights = load_tensors(path, gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else None)
+    weights = load_tensors(path)
     for layer, (inputs, outputs) in enumerate(itertools.pairwise(LAYERS[name])):
         for key, shape in ((f"{2 * layer}.weight", (outputs, inputs)), (f"{2 * layer}.bias", (outputs,))):
             value = weights.get(key) if isinstance(weights, Mapping) else None

@@ -137,7 +137,7 @@ def test_resume_after_a_full_disk(out, monkeypatch, writes):
     )
 
 
-def test_resume_refuses_changes(out, shop):
+def test_resume_refuses_changes(out):
     for change, message in (
         ({"lr": 0.5}, "cannot change --lr"),
         ({"epoch": 1}, "cannot go back"),
@@ -145,8 +145,9 @@ def test_resume_refuses_changes(out, shop):
     ):
         with pytest.raises(UserError, match=message):
             train(KuaishouPlan, {"out": out, "resume": True, **change})
-    with pytest.raises(UserError, match="other data"):
-        train(KuaishouPlan, {"out": out, "data": "demo"})
+    for cls, resume in ((KuaishouPlan, False), (KuaishouFit, True)):
+        with pytest.raises(UserError, match="other data"):
+            train(cls, {"out": out, "data": "demo", "resume": resume})
     assert [path.name for path in RunFolder.named(out, "KuaishouEnv-v0", "CIRS").path.glob("[!.]*")] == ["CIRS"]
 
 

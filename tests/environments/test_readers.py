@@ -129,7 +129,9 @@ def test_default_folders_incomplete_files_and_ambiguity(tmp_path, monkeypatch):
     assert load_kuaishou().source.synthetic
     write(tmp_path / "data" / "a")
     assert not load_kuaishou().source.synthetic and len(load_kuaishou().log.user) == 4
+    found = load_kuaishou().source
     write(tmp_path / "data" / "b")
+    assert found.name == "a" and load_kuaishou(found.path).source == found
     with pytest.raises(UserError, match="holds both"):
         load_kuaishou()
     shutil.rmtree(tmp_path / "data" / "b")

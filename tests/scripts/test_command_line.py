@@ -23,6 +23,7 @@ from util.errors import UserError
         ("CIRS-RL-kuaishou.py", ["--algorithm", "a2c", "--eps_clip", "0.1"], "no effect"),
         ("CIRS-UserModel-taobao.py", ["--feature_dim", "8"], "--dnn"),
         ("CIRS-UserModel-taobao.py", ["--env", "KuaishouEnv-v0"], "VirtualTB-v0"),
+        ("CIRS-RL-taobao.py", ["--model_name", "DORL"], "CIRS-RL-kuaishou.py"),
         ("CIRS-data.py", ["fetch"], "download"),
     ],
 )
