@@ -20,12 +20,12 @@ def begin_test(task: Task) -> None:
 
 
 def play(task: Task, agent: Agent, episodes: int | None = None) -> Played:
-    """Play every protocol with the final test's users, or with some random ones. A seed always gets the same users."""
+    """Play every protocol with the final test's users, or with only some. They are the same at every call."""
     played = {}
     for protocol in task.protocols:
         begin_test(task)
         world = task.world(protocol)
-        user = task.final_users(world) if episodes is None else world.draw_users(episodes)
+        user = task.final_users(world) if episodes is None else task.some_users(world, episodes)
         played[protocol.name] = rollout(world, agent, user, protocol)
     return played
 

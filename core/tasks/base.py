@@ -88,6 +88,9 @@ class Task(ABC):
     @abstractmethod
     def final_users(self, world: World) -> Tensor: ...
 
+    def some_users(self, world: World, count: int) -> Tensor:
+        return world.draw_users(count)
+
     @abstractmethod
     def find_user(self, world: World, name: str) -> Tensor:
         """The user that `--user` names, as a batch of one."""

@@ -90,6 +90,16 @@ class KuaishouTask(Task):
     def final_users(self, world: World) -> Tensor:
         return torch.arange(len(self.catalogue.env_users), device=self.device)
 
+    @functools.cached_property
+    def _by_eagerness(self) -> Tensor:
+        users, log = len(self.catalogue.user_ids), self.log
+        mean = np.bincount(log.user, log.reward, users) / np.bincount(log.user, minlength=users).clip(min=1)
+        return torch.from_numpy(mean[self.catalogue.env_users].argsort(kind="stable")).to(self.device)
+
+    def some_users(self, world: World, count: int) -> Tensor:
+        """Spread evenly over the users' mean rewards in the log. A random hundred can score a tenth off the rest."""
+        return self._by_eagerness[(2 * torch.arange(count) + 1) * len(self._by_eagerness) // (2 * count)]
+
     def find_user(self, world: World, name: str) -> Tensor:
         return torch.tensor([self.catalogue.find("user", name)], device=self.device)
 
