@@ -20,6 +20,7 @@ def new_figure(rows: int, columns: int, title: str = "", panel: tuple[float, flo
     for axis in axes.flat:
         axis.spines[["top", "right"]].set_visible(False)
         axis.grid(alpha=0.25, linewidth=0.5)
+        axis.set_axisbelow(True)
     if title:
         figure.suptitle(literal(title), wrap=True)
     return figure, axes

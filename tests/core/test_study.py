@@ -104,6 +104,8 @@ def test_the_papers_experiments_and_their_report(tmp_path, videos, shop):
 
 def test_ray_cluster_survives_a_killed_worker(sweep, tmp_path, script, monkeypatch):
     pytest.importorskip("ray")
+    monkeypatch.setenv("HOME", str(tmp_path))  # Ray leaves a token there
+    monkeypatch.setenv("RAY_worker_niceness", "0")  # or other tests starve its workers
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Ray's switch for binding to loopback alone
     import ray._private.ray_constants
