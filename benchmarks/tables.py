@@ -93,7 +93,7 @@ class _Bench:
         self.videos = {
             each: self.fit(KuaishouFit, self.full, each, recipe=each, epoch=2 - RECIPES.index(each)) for each in RECIPES
         }
-        pages = {each: self.fit(TaobaoFit, taobao, each, recipe=each, epoch=3) for each in RECIPES}
+        pages = {each: self.fit(TaobaoFit, taobao, each, recipe=each) for each in RECIPES}
 
         def planned(cls: type, **given: Any) -> dict[str, Measured]:
             return {each: self.plan(cls, each, recipe=each, **given) for each in RECIPES}
