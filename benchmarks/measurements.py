@@ -84,9 +84,9 @@ def policy(cls: Any, given: dict[str, Any], epochs: int) -> Measured:
     from util.compute import choose_device
 
     options = resolve(cls, given)
-    stage, steps = PolicyStage(options, choose_device(options.cuda), None), []
-    took = seconds(lambda: steps.extend(stage.train_epoch(epoch)["steps"] for epoch in range(1, epochs + 1)))
-    measured = {"rate": sum(steps) / took, "memory": peak_gigabytes()}
+    stage, began = PolicyStage(options, choose_device(options.cuda), None), time.perf_counter()
+    steps = sum(stage.train_epoch(epoch)["steps"] for epoch in range(1, epochs + 1))
+    measured = {"rate": steps / (time.perf_counter() - began), "memory": peak_gigabytes()}
     stage.planner.options = options.changed(step_per_epoch=1)
     measured["operations"] = _operations(lambda: int(stage.train_epoch(epochs)["steps"]))
     return measured

@@ -50,9 +50,13 @@ def learning_curves(groups: Sequence[Group], title: str) -> Figure:
                     limits = axis.dataLim.frozen()  # a band of few seeds can be huge; it must not set the scale
                     axis.fill_between(epochs, *band, color=_COLOURS[row.method], alpha=0.15, linewidth=0)
                     axis.dataLim.set(limits)
+                    continue
+                level = np.mean(row.final(protocol, metric))
+                if row.method == ORACLE and level > 3 * axis.dataLim.y1:  # it would flatten every curve
+                    axis.text(0.02, 0.98, f"Oracle: {level:.3g}", transform=axis.transAxes, va="top", color="0.3")
                 else:
-                    axis.axhline(np.mean(row.final(protocol, metric)), **_style(row))
-            axis.set(ylabel=f"{protocol} {metric}", ylim=(0, 1.06 * max(axis.dataLim.y1, 1e-9)))
+                    axis.axhline(level, **_style(row))
+            axis.set(ylabel=f"{protocol} {metric}", ylim=(0, 1.15 * max(axis.dataLim.y1, 1e-9)))
             axis.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         column[0].set_title(literal(f"{group.source.caption}\n{group.setting['max_turn']} turns"), fontsize=10)
         column[-1].set_xlabel("epoch")
