@@ -152,12 +152,13 @@ def parse(
     )  # fmt: skip
     for name, spec in specs(cls).items():
         _add(parser, name, spec)
+    known = {flag for name, spec in specs(cls).items() for flag in (name, spec.off)}
     words = []
     for word in arguments:
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             name = name.replace("-", "_")
-            if refused and name in refused and name not in specs(cls):
+            if refused and name in refused and name not in known:
                 raise UserError(f"--{name} does not apply here: {refused[name]}")
             word = f"--{name}{equals}{value}"
         words.append(word)
