@@ -107,7 +107,9 @@ def test_resume_after_a_signal(out, videos, cls, how):
     given = given_for(cls, out, videos, None, epoch=12, seed=5)
     flags = [word for name, value in given.items() for word in (f"--{name}", str(value))]
     folder = RunFolder.named(out, *cls(message="cut").run_name)
-    with subprocess.Popen([sys.executable, ROOT / cls.script(), *flags, "--message", "cut"]) as process:
+    command = [sys.executable, ROOT / cls.script(), *flags, "--message", "cut"]
+    # A job in the background inherits an ignored Ctrl-C.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         while not folder.read_records() and process.poll() is None:
             time.sleep(0.005)
         process.send_signal(how)

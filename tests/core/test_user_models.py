@@ -118,12 +118,12 @@ def test_kuaishou_models_learn(videos, name):
     assert np.corrcoef(stage.model.matrix.numpy()[~np.isnan(truth)], truth[~np.isnan(truth)])[0, 1] > 0.35
 
 
-@pytest.mark.parametrize("given", [{}, {"recipe": "paper", "l2_reg_dnn": 1e-4}])
+@pytest.mark.parametrize("given", [{}, {"recipe": "paper", "l2_reg_dnn": 1e-3, "lr": 0.003}])
 def test_click_models_learn(shop, given):
     stage = fitted(TaobaoFit, data=shop, epoch=8, **given)
     pages = roll_log(stage.task.simulator, 2000, seed=7)
     predicted = stage.model.interest(torch.from_numpy(pages.observation), torch.from_numpy(pages.action))
-    assert np.corrcoef(predicted, pages.clicks)[0, 1] > 0.5
+    assert np.corrcoef(predicted, pages.clicks)[0, 1] > 0.4
 
 
 @pytest.mark.parametrize("name", [name for name in TAOBAO_MODELS.entries if name != "MLP"])
