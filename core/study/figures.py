@@ -26,8 +26,8 @@ _COLOURS = {
 
 def _style(row: Row) -> dict[str, Any]:
     dashes = "-" if row.records else "--" if row.yardstick else ":"
-    order = {"zorder": 4 if row.method == CIRS else 3 if row.records else 2, "linewidth": 1.8 if row.records else 1.2}
-    return {"color": _COLOURS[row.method], "linestyle": dashes, "label": label(row), **order}
+    layer, width = {CIRS: (4, 1.6), ABLATION: (3, 3.2)}.get(row.method, (2, 1.2))  # the two often coincide
+    return {"color": _COLOURS[row.method], "linestyle": dashes, "label": label(row), "zorder": layer, "lw": width}
 
 
 def _finish(figure: Figure) -> Figure:
