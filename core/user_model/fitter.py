@@ -45,7 +45,9 @@ class Fitter:
         return self.stale >= self.options.patience
 
     def _batch(self, rows: Tensor) -> Rows:
-        return {name: column.index_select(0, rows) for name, column in self.rows.items()}
+        batch = {name: column.index_select(0, rows) for name, column in self.rows.items()}
+        # The gradient of a lookup is several times faster with 64-bit ids.
+        return {name: column.long() if column.dtype == torch.int32 else column for name, column in batch.items()}
 
     def _step(self, batch: Rows, half_life: float) -> Tensor:
         for group in self.optimizer.param_groups:
