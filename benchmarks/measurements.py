@@ -67,6 +67,7 @@ def user_model(cls: Any, given: dict[str, Any]) -> Measured:
         evaluation.measure(stage.task, evaluation.play(stage.task, run.agent(stage.task), 200))
 
     fitter = stage.fitter
+    fitter.model.refresh(fitter.log, fitter.rows)
     batch = {name: column[: fitter.batch_size] for name, column in fitter.rows.items()}
 
     def step() -> int:

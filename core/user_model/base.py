@@ -25,7 +25,7 @@ class UserModel(nn.Module, ABC):
         """Take any statistics from the log, and return the columns that the losses read."""
 
     def refresh(self, log: Any, rows: Rows) -> None:
-        """Before each epoch: bring columns that depend on the weights up to date."""
+        """Before each epoch: renew the columns that depend on the weights or on chance."""
 
     @abstractmethod
     def loss(self, batch: Rows) -> Tensor: ...

@@ -19,6 +19,7 @@ from environments.KuaishouRec.dataset import Catalogue, Log
 from util.errors import UserError
 
 _CELLS_AT_ONCE = 8192  # small enough for the processor's cache
+_ROWS_AT_ONCE = 2**18
 
 
 class Scorer(nn.Module):
@@ -99,6 +100,10 @@ class VideoModel(UserModel):
 
     def refresh(self, log: Log, rows: Rows) -> None:
         self.effect.refresh(log, rows)
+        if self.options.bpr or self.needs_negatives:  # in the log's order, which keeps each search within the cache
+            rows["negative"] = torch.cat(
+                [self.negatives.draw(each).int() for each in rows["user"].split(_ROWS_AT_ONCE)]
+            )
 
     def link(self, outputs: Tensor) -> Tensor:
         """Interest, from a member's outputs."""
@@ -129,8 +134,6 @@ class VideoModel(UserModel):
         return ((expected - reward).square().mean() / (expected * (self.top - expected)).mean()).clamp(max=1)
 
     def loss(self, batch: Rows) -> Tensor:
-        if self.options.bpr or self.needs_negatives:
-            batch = {**batch, "negative": self.negatives.draw(batch["user"])}
         losses, penalty = [], self.effect.penalty(batch, self.log_rows)
         for member in self.members:
             outputs = member(batch["user"], batch["video"])

@@ -71,6 +71,17 @@ def test_negatives_are_uniform_over_unseen_videos():
         assert videos.tolist() == unseen and counts.tolist() == approx([6000 / len(unseen)] * len(unseen), rel=0.12)
 
 
+def test_each_epoch_has_new_negatives():
+    torch.manual_seed(0)
+    model, drawn = VideoModel(PAPER.changed(tau=0), CATALOGUE), set()
+    rows = model.prepare(LOG)
+    for _ in range(20):
+        model.refresh(LOG, rows)
+        drawn |= set(zip(LOG.user.tolist(), rows["negative"].tolist(), strict=True))
+    seen = set(zip(LOG.user.tolist(), LOG.video.tolist(), strict=True))
+    assert drawn == {(user, video) for user in LOG.user.tolist() for video in range(len(CATALOGUE.video_ids))} - seen
+
+
 def losses_of(cls, options=PAPER):
     torch.manual_seed(0)
     model = cls(options, CATALOGUE).requires_grad_(False)
