@@ -5,6 +5,7 @@ Satisfaction is interest / (1 + e), where e is S times a weight for the user and
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from util.errors import UserError
 
 HORIZON = 20  # in units of tau: older terms are below exp(-20), since tag distances are at least 1
 MAX_PAIRS = 10**11
+_ROWS_A_TASK = 2**16
 
 
 def jaccard(first: Tensor, second: Tensor) -> Tensor:
@@ -42,17 +44,19 @@ def over_sessions(page: np.ndarray, action: np.ndarray, tau: float) -> np.ndarra
     return total.astype(np.float32)
 
 
-def _scan(user: Any, time: Any, video: Any, bits: Any, sizes: Any, tau: float, total: Any, slope: Any) -> bool:
-    first = np.empty(len(user), np.int32)
+def _windows(user: Any, time: Any, reach: float, first: Any) -> int:
+    """Fill in the first earlier row that counts for each row, and return the number of pairs."""
     start = pairs = 0
     for row in range(len(user)):
-        while start < row and not (user[start] == user[row] and time[row] - time[start] <= HORIZON * tau):
+        while start < row and not (user[start] == user[row] and time[row] - time[start] <= reach):
             start += 1
         first[row] = start
         pairs += row - start
-    if pairs > MAX_PAIRS:
-        return False
-    for row in range(len(user)):
+    return pairs
+
+
+def _scan(begin: int, first: Any, time: Any, video: Any, bits: Any, sizes: Any, tau: float, out: Any) -> None:
+    for row in range(begin, min(begin + _ROWS_A_TASK, len(first))):
         this, terms, moment = video[row], 0.0, 0.0
         for earlier in range(first[row], row):
             other, shared = video[earlier], 0
@@ -68,15 +72,14 @@ def _scan(user: Any, time: Any, video: Any, bits: Any, sizes: Any, tau: float, t
                     term = np.exp(-exponent)
                     terms += term
                     moment += term * exponent
-        total[row], slope[row] = terms, moment / terms if terms else 0.0
-    return True
+        out[0, row], out[1, row] = terms, moment / terms if terms else 0.0
 
 
 @functools.cache
-def _compiled_scan() -> Callable[..., bool]:
+def _compiled(function: Callable) -> Callable:
     import numba  # slow to import, and the environments alone do not need it
 
-    return numba.njit(_scan, error_model="numpy")
+    return numba.njit(function, error_model="numpy", nogil=True)
 
 
 def over_log(
@@ -86,13 +89,16 @@ def over_log(
 
     `tags` is [videos, tags]. Time is in seconds, a gap of 0 counts as 1, and a row without a time has S = 0.
     """
-    total, slope = np.zeros((2, len(user)), np.float32)
+    out, first = np.zeros((2, len(user)), np.float32), np.empty(len(user), np.int32)
     if tau > 0:
         padded = np.pad(tags.astype(bool), ((0, 0), (0, -tags.shape[1] % 32)))
         bits = np.packbits(padded, axis=1).view(np.uint32).astype(np.int64)
-        if not _compiled_scan()(user, time, video, bits, tags.sum(1, dtype=np.int64), float(tau), total, slope):
+        if _compiled(_windows)(user, time, float(HORIZON * tau), first) > MAX_PAIRS:
             raise UserError(
                 f"over {MAX_PAIRS:.0e} pairs of one user's rows lie within {HORIZON} tau of each other;"
                 " check the timestamps, or lower --tau"
             )
-    return total, slope
+        scan, inputs = _compiled(_scan), (first, time, video, bits, tags.sum(1, dtype=np.int64), float(tau), out)
+        with ThreadPoolExecutor(torch.get_num_threads()) as threads:
+            list(threads.map(lambda begin: scan(begin, *inputs), range(0, len(user), _ROWS_A_TASK)))
+    return out[0], out[1]

@@ -80,6 +80,13 @@ def test_exposure_of_a_log(tau):
     assert sums * slopes == approx((slow(tau * 1.0001) - slow(tau)) / 1e-4, rel=1e-2, abs=1e-5)
 
 
+def test_exposure_of_a_log_longer_than_one_threads_share():
+    rows = 150_000
+    user, tags = np.arange(rows, dtype=np.int32) // 3, catalogue_of([[0]]).tags
+    sums, _ = overexposure.over_log(user, np.arange(rows, dtype=float), np.zeros(rows, np.int32), tags, 1)
+    assert np.allclose(sums.reshape(-1, 3), [0, math.exp(-1), math.exp(-1) + math.exp(-2)])
+
+
 def test_exposure_of_sessions():
     page, action = np.array([3, 4, 0, 1, 2, 0, 0, 1]), np.random.default_rng(0).uniform(-1, 1, (8, 27))
     starts = [0, 0, 2, 2, 2, 5, 6, 6]
