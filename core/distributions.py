@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 MASKED = -1e4  # a logit that is never drawn; -inf would make the entropy NaN
@@ -32,6 +32,25 @@ class Categorical:
         if not self.with_entropy:
             return self.logits.new_zeros(1)
         return -(self.logits.softmax(1) * self.logits.log_softmax(1)).sum(1)
+
+
+class LinearCategorical(Categorical):
+    """The softmax of a linear layer with thousands of outputs, for updates that need no entropy.
+
+    Autograd would pass over several [steps, choices] tables. Here there is one, the probabilities p, since log p_c has
+    the gradient of h . (W_c - sum_i p_i W_i) with p held still. Second derivatives would be wrong.
+    """
+
+    def __init__(self, features: Tensor, layer: nn.Linear) -> None:
+        self.inputs = F.pad(features, (0, 1), value=1)
+        self.weights = torch.cat((layer.weight, layer.bias.unsqueeze(1)), 1)
+        self.logits = self.inputs.detach() @ self.weights.detach().T
+
+    def log_prob(self, choice: Tensor) -> Tensor:
+        """This uses the logits up."""
+        probs = torch.softmax(self.logits, 1, out=self.logits)
+        slope = (self.inputs * (self.weights.index_select(0, choice) - probs @ self.weights)).sum(1)
+        return probs.gather(1, choice.unsqueeze(1)).squeeze(1).clamp(min=1e-37).log() + (slope - slope.detach())
 
 
 @dataclass

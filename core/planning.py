@@ -13,6 +13,7 @@ from core.user_model.taobao import ClickModel
 from environments import overexposure
 from environments.KuaishouRec.world import Exposure, KuaishouWorld, MatrixReward
 from environments.VirtualTaobao.world import TaobaoWorld
+from environments.world import spread, take
 
 REPEAT_LOSS = 0.35  # with `--gamma_exposure auto`, the least share of its reward that an exact repeat loses
 SHORT_TAU = 0.3  # turns; for logs that show no overexposure, so that little but an immediate repeat is punished
@@ -49,9 +50,11 @@ class TaobaoReward(PlanningReward):
         anchor = model.anchor
 
         def interest(world: TaobaoWorld, action: Tensor) -> Tensor:
-            clicks = model.interest(world.observe(), action, options.pessimism)
+            action = take(action, world.rows)
+            clicks = model.interest(take(world.observe(), world.rows), action, options.pessimism)
             # Far from its evidence the model promises a full page almost everywhere, and a policy would drift there.
-            return clicks * (-options.caution * (action - anchor).square().mean(1)).exp()
+            trust = (-options.caution * (action - anchor).square().mean(1)).exp()
+            return spread(clicks * trust, world.rows, len(world.user))
 
         def exposure(world: TaobaoWorld, candidates: Tensor) -> Tensor:
             return options.gamma_exposure * overexposure.over_turns(world.distances(candidates), options.tau)

@@ -25,7 +25,6 @@ class Turn(typing.NamedTuple):
     number: int
     last_reward: Tensor  # [episodes]
     alive: Tensor  # [episodes], bool
-    rows: Tensor | None  # the episodes that are alive, where it pays to skip the others
 
 
 class Agent(typing.Protocol):
@@ -49,32 +48,23 @@ class Episodes:
         return self.played.sum(1)
 
 
-def take(values: Tensor, rows: Tensor | None) -> Tensor:
-    return values if rows is None else values.index_select(0, rows)
-
-
-def spread(values: Tensor, rows: Tensor | None, episodes: int) -> Tensor:
-    """The inverse of `take`, with zeros for the episodes that have ended."""
-    return values if rows is None else values.new_zeros(episodes, *values.shape[1:]).index_copy_(0, rows, values)
-
-
 @torch.no_grad()
 def rollout(world: World, agent: Agent, user: Tensor, protocol: Protocol = FREE) -> Episodes:
     """Play one episode for each user."""
     world.reset(user)
     agent.begin(world, protocol.no_repeat)
     alive = torch.ones(len(user), dtype=torch.bool, device=world.device)
-    reward, rows, turns = torch.zeros(len(user), device=world.device), None, []
+    reward, turns = torch.zeros(len(user), device=world.device), []
     for turn in range(protocol.force_length or world.rules.max_turn):
-        action = agent.act(world, Turn(turn, reward, alive, rows))
+        action = agent.act(world, Turn(turn, reward, alive))
         reward, left = world.step(action)
         turns.append((action, reward, alive))
         if not protocol.force_length:
             alive = alive & ~left
         # On a CPU, ended episodes are worth skipping. On a GPU, finding them would make every turn wait.
         if world.device.type == "cpu" and not alive.all():
-            rows = alive.nonzero().squeeze(1)
-            if not len(rows):
+            world.rows = alive.nonzero().squeeze(1)
+            if not len(world.rows):
                 break
     action, reward, played = (torch.stack(each, 1) for each in zip(*turns, strict=True))
     return Episodes(user, action, torch.where(played, reward, 0), played, ~alive)

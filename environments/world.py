@@ -19,17 +19,28 @@ class Reward(Protocol):
     def __call__(self, world: Any, action: Tensor, /) -> Tensor: ...
 
 
+def take(values: Tensor, rows: Tensor | None) -> Tensor:
+    return values if rows is None else values.index_select(0, rows)
+
+
+def spread(values: Tensor, rows: Tensor | None, episodes: int) -> Tensor:
+    """The inverse of `take`, with zeros for the episodes that have ended."""
+    return values if rows is None else values.new_zeros(episodes, *values.shape[1:]).index_copy_(0, rows, values)
+
+
 class World(ABC):
     """Episodes of one environment. Nothing here reads a tensor's value, so a GPU never waits for the host.
 
     user: [episodes, ...]
     turn: [episodes], the number of turns played
     recent: [episodes, memory, ...], the latest actions, newest first; `blank` where there is none yet
+    rows: the episodes that still count, if a caller has said so. Work on the others may be skipped
     """
 
     user: Tensor
     turn: Tensor
     recent: Tensor
+    rows: Tensor | None
 
     def __init__(self, rules: Rules, reward: Reward, blank: Tensor) -> None:
         self.rules, self.reward, self.blank, self.device = rules, reward, blank, blank.device
@@ -52,7 +63,7 @@ class World(ABC):
 
     def reset(self, user: Tensor) -> None:
         """Begin one episode for each user."""
-        self.user = user
+        self.user, self.rows = user, None
         self.turn = torch.zeros(user.shape[0], dtype=torch.long, device=self.device)
         self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape)
 

@@ -5,11 +5,12 @@ from sklearn.isotonic import IsotonicRegression
 from torch import Tensor
 
 from core.distributions import Categorical
-from core.rollout import NO_REPEAT, Turn, rollout, spread, take
+from core.rollout import NO_REPEAT, Turn, rollout
 from core.tag_sets import BestOfEachSet, TagSets
 from core.user_model.base import Rows
 from core.user_model.kuaishou import VideoModel
 from environments.KuaishouRec.world import Exposure, KuaishouWorld, MatrixReward
+from environments.world import spread, take
 
 _TEMPERATURES = (0.01, 0.03, 0.1, 0.2, 0.4, 1, 3)  # in standard deviations of the scores
 _TRIAL_EPISODES = 128
@@ -35,20 +36,20 @@ class ScoreAgent:
         return (2 * self.counts.sum().log() / self.counts).sqrt()
 
     def act(self, world: KuaishouWorld, turn: Turn) -> Tensor:
-        scores = take(self.allowed, turn.rows)
+        scores = take(self.allowed, world.rows)
         if self.ucb:
             scores = scores + self.bonus()
         if self.temperature is None:
             chosen = scores.argmax(1)
         else:
             temperature = (
-                take(self.temperature, turn.rows) if isinstance(self.temperature, Tensor) else self.temperature
+                take(self.temperature, world.rows) if isinstance(self.temperature, Tensor) else self.temperature
             )
             chosen = Categorical(scores / temperature).sample()
         if self.epsilon:
             uniform = Categorical(scores.clamp(max=-1e30)).sample()  # every finite score becomes the same
             chosen = torch.where(torch.rand(len(chosen), device=world.device) < self.epsilon, uniform, chosen)
-        action = spread(chosen, turn.rows, len(world.user))
+        action = spread(chosen, world.rows, len(world.user))
         if self.ucb:
             self.counts.index_add_(0, action, turn.alive.float())
         if self.no_repeat:

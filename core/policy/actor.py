@@ -1,8 +1,10 @@
 """The policy network, and the agent that plays it."""
 
+import math
 from abc import ABC, abstractmethod
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -10,8 +12,8 @@ import core.policy.trackers  # noqa: F401  (registers the built-in trackers)
 from core.distributions import Categorical, Gaussian
 from core.options import Plan
 from core.registry import TRACKERS
-from core.rollout import Turn, spread, take
-from environments.world import World
+from core.rollout import Turn
+from environments.world import World, spread, take
 
 
 class Menu(Protocol):
@@ -87,9 +89,20 @@ class Actor(nn.Module, ABC):
         vector = self.action_vector(action)
         return self.gate(torch.cat((reward.unsqueeze(-1), vector), -1)).sigmoid() * vector
 
-    def track(self, user: Tensor, action: Tensor, reward: Tensor) -> Tensor:
-        """The tracker's output before each of [episodes, turns] actions and after the last, in one causal pass."""
-        return self.tracker(torch.cat((self.user_token(user).unsqueeze(1), self.action_token(action, reward)), 1))
+    def track(self, user: Tensor, action: Tensor, reward: Tensor, lengths: np.ndarray) -> Tensor:
+        """The tracker's output before each step, in one causal pass. Steps [steps, ...] run episode by episode."""
+        grid, firsts = self.tracker.lay_out(lengths), lengths.cumsum() - lengths
+        step = np.arange(len(action))
+        turn = step - firsts.repeat(lengths)
+        places = grid.starts.repeat(lengths) + turn
+        # A step's token is that of the step before it, or the user's at the first turn.
+        layout = np.zeros((2, math.prod(grid.shape)), np.int64)
+        layout[:, places] = step - 1, turn
+        layout[0, grid.starts] = len(step) + np.arange(len(lengths))
+        sources, turns = torch.from_numpy(layout).to(user.device)
+        tokens = torch.cat((self.action_token(action, reward), self.user_token(user))).index_select(0, sources)
+        tracked = self.tracker.over_grid(tokens.unflatten(0, grid.shape), turns.view(grid.shape))
+        return tracked.flatten(0, 1).index_select(0, torch.from_numpy(places).to(user.device))
 
     def features(self, tracked: Tensor, cues: Tensor) -> Tensor:
         hidden = torch.cat((self.readout(tracked), cues), 1)
@@ -104,7 +117,8 @@ class Actor(nn.Module, ABC):
         """Features and cues for the turn that follows a given history."""
         recent = torch.cat((action.flip(1), self.no_history(len(user))), 1)[:, : self.memory]
         cues = self.cues(user, recent, action.shape[1])
-        return self.features(self.track(user, action, reward)[:, -1], cues), cues
+        tokens = torch.cat((self.user_token(user).unsqueeze(1), self.action_token(action, reward)), 1)
+        return self.features(self.tracker(tokens)[:, -1], cues), cues
 
 
 class PolicyAgent:
@@ -119,7 +133,7 @@ class PolicyAgent:
         self.decisions: list[Decision] = []
 
     def act(self, world: World, turn: Turn) -> Tensor:
-        actor, episodes, number, rows = self.actor, len(world.user), turn.number, turn.rows
+        actor, episodes, number, rows = self.actor, len(world.user), turn.number, world.rows
         token = actor.action_token(self.action, turn.last_reward) if number else actor.user_token(world.user)
         cues, offer = actor.cues(world.user, self.recent, number), self.menu.offer()
         features = actor.features(actor.tracker.step(token, number, world.rules.max_turn, self.cache), cues)

@@ -27,12 +27,18 @@ class Collection:
 
     def __init__(self, actor: Actor, episodes: Episodes, decisions: list[Decision]) -> None:
         self.actor, self.episodes, self.lengths = actor, episodes, episodes.length.cpu()
-        self.steps = Decision(*(torch.stack(each, 1)[episodes.played] for each in zip(*decisions, strict=True)))
+        places = episodes.played.flatten().nonzero().squeeze(1)
+
+        def played(values: Tensor) -> Tensor:
+            return values.flatten(0, 1).index_select(0, places)
+
+        self.steps = Decision(*(played(torch.stack(each, 1)) for each in zip(*decisions, strict=True)))
+        self.action, self.reward = played(episodes.action), played(episodes.reward)
         self.firsts = self.lengths.cumsum(0) - self.lengths
         # Potential-based shaping, r + gamma * phi(next) - phi, changes no policy's rank, only the noise of learning.
         potential = actor.potential(episodes.user, episodes.played.shape[1]) * episodes.played
         shaped = episodes.reward + actor.options.gamma * nn.functional.pad(potential[:, 1:], (0, 1)) - potential
-        self.rew = shaped[episodes.played].double().cpu().numpy()
+        self.rew = played(shaped).double().cpu().numpy()
         self.terminated, self.truncated = np.zeros((2, len(self.rew)), bool)
         self.terminated[(self.firsts + self.lengths - 1).numpy()] = True
         self.targets: dict[str, Tensor] = {"logp_old": self.steps.log_prob}
@@ -49,12 +55,11 @@ class Collection:
 
     def minibatch(self, group: Tensor) -> SimpleNamespace:
         """The steps of some episodes, with features that carry gradients."""
-        turns, device = int(self.lengths[group].max()), self.steps.log_prob.device
-        row, turn = (torch.arange(turns) < self.lengths[group].unsqueeze(1)).nonzero().T
-        steps, places, group = (each.to(device) for each in (self.firsts[group][row] + turn, row * turns + turn, group))
-        episodes = self.episodes
-        action, reward = episodes.action[group, : turns - 1], episodes.reward[group, : turns - 1]
-        tracked = self.actor.track(episodes.user[group], action, reward).flatten(0, 1).index_select(0, places)
+        lengths, device = self.lengths[group].numpy(), self.action.device
+        steps = np.arange(lengths.sum()) + (self.firsts[group].numpy() - (lengths.cumsum() - lengths)).repeat(lengths)
+        steps = torch.from_numpy(steps).to(device)
+        action, reward = self.action.index_select(0, steps), self.reward.index_select(0, steps)
+        tracked = self.actor.track(self.episodes.user[group.to(device)], action, reward, lengths)
         cues, offer, choice = (each.index_select(0, steps) for each in (*self.steps[:2], self.steps.choice))
         targets = {name: values[steps] for name, values in self.targets.items()}
         return SimpleNamespace(obs=self.actor.features(tracked, cues), cues=cues, offer=offer, act=choice, **targets)

@@ -5,7 +5,7 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
-from core.distributions import MASKED, Categorical
+from core.distributions import MASKED, Categorical, LinearCategorical
 from core.options import KuaishouPlan
 from core.policy.actor import Actor, orthogonal
 from core.tag_sets import BestOfEachSet, TagSets
@@ -68,6 +68,8 @@ class SoftmaxActor(VideoActor):
         return self.logits(features)
 
     def distribution(self, features: Tensor, cues: Tensor, offer: Tensor) -> Categorical:
+        if features.requires_grad and not (offer.numel() or self.options.ent_coef):
+            return LinearCategorical(features, self.logits)
         logits = self.logits(features)
         return Categorical(logits.masked_fill(offer, MASKED) if offer.numel() else logits, self.options.ent_coef > 0)
 

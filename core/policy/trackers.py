@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from core.options import Plan
+from core.policy import packing
 from core.registry import TRACKERS
 from environments.rules import MAX_TURNS
 
@@ -15,8 +15,14 @@ from environments.rules import MAX_TURNS
 class Tracker(nn.Module):
     """A subclass needs only `forward`. Rollouts are faster if it also has a `step` that reuses earlier work."""
 
+    lay_out = staticmethod(packing.one_a_row)
+
     def __init__(self, options: Plan) -> None:
         super().__init__()
+
+    def over_grid(self, tokens: Tensor, turn: Tensor) -> Tensor:
+        """`forward`, for episodes placed by `lay_out`. `turn` [rows, turns] is each token's turn, and 0 for padding."""
+        return self(tokens)
 
     def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
         """The state after one more token [episodes, width], of `turns` at most. `cache` starts empty."""
@@ -29,7 +35,7 @@ class _Layer(nn.Module):
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.head_width = heads, width // heads
         self.project, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.expand, self.contract = nn.Linear(width, 128), nn.Linear(128, width)
         self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -37,15 +43,22 @@ class _Layer(nn.Module):
         nn.init.zeros_(self.project.bias)
         nn.init.zeros_(self.merge.bias)
 
-    def forward(self, tokens: Tensor, memory: Tensor | None = None) -> Tensor:
-        """`memory` is [2, episodes, heads, turns so far, head width]: keys and values, the last still to be filled."""
-        projected = self.project(tokens).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+    def forward(self, tokens: Tensor, mask: Tensor, memory: Tensor | None = None) -> Tensor:
+        """`tokens` is [rows * turns, width], and `mask` [rows * heads, turns, keys] is added to the attention's logits.
+
+        `memory` is [2, rows * heads, head width, keys]: keys and values, the last of each still to be filled.
+        On heads this narrow, plain products with turns as the last axis beat `scaled_dot_product_attention`.
+        """
+        turns = mask.shape[1]
+        projected = self.project(tokens).view(-1, turns, 3, tokens.shape[1]).permute(2, 0, 3, 1)
+        projected = projected.reshape(3, -1, self.head_width, turns)
         query, key, value = projected.unbind()
         if memory is not None:
-            memory[:, :, :, -1:] = projected[1:]
+            memory[..., -1:] = projected[1:]
             key, value = memory.unbind()
-        attended = F.scaled_dot_product_attention(query, key, value, is_causal=memory is None)
-        tokens = self.attention_norm(tokens + self.merge(attended.transpose(1, 2).flatten(2)))
+        weights = torch.baddbmm(mask, query.mT, key, alpha=self.head_width**-0.5).softmax(2)
+        attended = torch.bmm(value, weights.mT).view(-1, tokens.shape[1], turns).mT.reshape(tokens.shape)
+        tokens = self.attention_norm(tokens + self.merge(attended))
         return self.feed_norm(tokens + self.contract(self.expand(tokens).relu_()))
 
 
@@ -57,6 +70,7 @@ def _positions(turns: int, width: int) -> Tensor:
 
 @TRACKERS.register("transformer")
 class Transformer(Tracker):
+    lay_out = staticmethod(packing.packed)
     positions: Tensor
 
     def __init__(self, options: Plan) -> None:
@@ -66,18 +80,25 @@ class Transformer(Tracker):
         self.register_buffer("positions", _positions(MAX_TURNS + 1, self.width), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        tokens = torch.add(self.positions[: tokens.shape[1]], tokens, alpha=self.width**0.5)
+        return self.over_grid(tokens, torch.arange(tokens.shape[1], device=tokens.device).expand(tokens.shape[:2]))
+
+    def over_grid(self, tokens: Tensor, turn: Tensor) -> Tensor:
+        places = torch.arange(turn.shape[1], device=turn.device)
+        lag = places.unsqueeze(1) - places
+        mask = torch.where((lag >= 0) & (lag <= turn.unsqueeze(2)), 0, -torch.inf).repeat_interleave(self.heads, 0)
+        hidden = torch.add(torch.embedding(self.positions, turn), tokens, alpha=self.width**0.5).flatten(0, 1)
         for layer in self.layers:
-            tokens = layer(tokens)
-        return tokens
+            hidden = layer(hidden, mask)
+        return hidden.view_as(tokens)
 
     def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
         if not cache:
-            cache["memory"] = token.new_empty(2, 2, len(token), self.heads, turns, self.width // self.heads)
-        tokens = torch.add(self.positions[turn], token, alpha=self.width**0.5).unsqueeze(1)
-        for layer, memory in zip(self.layers, cache["memory"][:, :, :, :, : turn + 1], strict=True):
-            tokens = layer(tokens, memory)
-        return tokens.squeeze(1)
+            cache["memory"] = token.new_empty(2, 2, len(token) * self.heads, self.width // self.heads, turns)
+            cache["mask"] = token.new_zeros(1, 1, 1)
+        token = torch.add(self.positions[turn], token, alpha=self.width**0.5)
+        for layer, memory in zip(self.layers, cache["memory"][..., : turn + 1].unbind(), strict=True):
+            token = layer(token, cache["mask"], memory)
+        return token
 
 
 @TRACKERS.register("gru")

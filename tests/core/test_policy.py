@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from helpers import CPU, catalogue_of
@@ -5,8 +6,9 @@ from pytest import approx
 from torch.overrides import TorchFunctionMode
 
 from core import evaluation
-from core.distributions import MASKED, Categorical, Gaussian
+from core.distributions import MASKED, Categorical, Gaussian, LinearCategorical
 from core.options import KuaishouPlan, TaobaoPlan
+from core.policy import packing
 from core.policy.algorithms import Collection
 from core.recipes import resolve
 from core.registry import TRACKERS
@@ -33,6 +35,26 @@ def test_cached_states_equal_whole_episode_states(name):
     tracker, tokens, cache = TRACKERS[name](KuaishouPlan()).requires_grad_(False), torch.randn(5, 9, 32), {}
     stepped = torch.stack([tracker.step(tokens[:, turn], turn, 9, cache) for turn in range(9)], 1)
     assert stepped == approx(tracker(tokens), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_packed_episodes_fill_their_rows_without_overlap(seed):
+    lengths = np.random.default_rng(seed).geometric(0.15, 100).clip(max=30)
+    (rows, turns), starts = packing.packed(lengths)
+    ends, order = starts + lengths, starts.argsort()
+    assert (ends[order][:-1] <= starts[order][1:]).all() and (starts // turns == (ends - 1) // turns).all()
+    assert ends.max() <= rows * turns < 1.2 * lengths.sum()
+
+
+@pytest.mark.parametrize("tracker", ["transformer", "gru", "average"])
+def test_an_episode_is_tracked_alike_alone_and_in_a_batch(runs, tracker):
+    actor, lengths = stage_of(runs, TaobaoPlan, tracker=tracker).actor, [2, 9, 1, 4, 3, 1]
+    user, action, reward = torch.rand(6, 88), torch.randn(20, 27), torch.rand(20)
+    alone = [
+        actor.tracker(torch.cat((actor.user_token(one), actor.action_token(*past)[:-1])).unsqueeze(0))[0]
+        for one, *past in zip(user.split(1), action.split(lengths), reward.split(lengths), strict=True)
+    ]
+    assert torch.allclose(actor.track(user, action, reward, np.array(lengths)), torch.cat(alone), atol=1e-4)
 
 
 @BOTH
@@ -95,6 +117,16 @@ def test_distributions_agree_with_torchs():
     assert float(ours.entropy()) == approx(float(theirs.entropy()[0].sum()), abs=1e-3)
 
 
+def test_the_linear_softmax_has_autograds_values_and_gradients():
+    torch.manual_seed(0)
+    layer, features = torch.nn.Linear(6, 40), (3 * torch.randn(9, 6)).requires_grad_()
+    choice, advantages, outcomes = torch.randint(40, (9,)), torch.randn(9), []
+    for distribution in (LinearCategorical(features, layer), Categorical(layer(features))):
+        log_prob = distribution.log_prob(choice)
+        outcomes.append((log_prob, *torch.autograd.grad(log_prob.exp() @ advantages, (features, *layer.parameters()))))
+    torch.testing.assert_close(*outcomes)
+
+
 def test_choosing_among_sets_ranks_like_choosing_among_videos():
     scores = torch.randn(4, 30)
     best = BestOfEachSet(TagSets(catalogue_of([[video % 3, video % 4] for video in range(30)])), scores.clone())
@@ -137,6 +169,14 @@ def test_an_exact_repeat_loses_a_third(runs, cls):
     assert (world.reward(world, action) <= 2 / 3 * world.reward.interest(world, action)).all()
 
 
+def test_skipping_ended_episodes_leaves_the_others_rewards(runs):
+    world = stage_of(runs, TaobaoPlan).planner.world
+    world.reset(world.draw_users(8))
+    action, rows = torch.rand(8, 27), torch.tensor([1, 4, 5])
+    everyone, world.rows = world.reward(world, action), rows
+    assert everyone.min() > 0 and world.reward(world, action)[rows] == approx(everyone[rows], rel=1e-4)
+
+
 class _NoReads(TorchFunctionMode):
     """Fails on anything that would make a GPU wait for the host."""
 
@@ -169,4 +209,5 @@ def test_rollouts_stay_on_the_device(runs, cls, recipe, monkeypatch):
         with _NoReads():
             episodes = rollout(world, stage.planner.agent, world.draw_users(4))
         assert episodes.reward.device == device and episodes.reward.shape == (4, 3)
-    assert stage.actor.track(episodes.user, episodes.action, episodes.reward).device == device
+    steps = episodes.action.flatten(0, 1), episodes.reward.flatten()
+    assert stage.actor.track(episodes.user, *steps, np.full(4, 3)).device == device
