@@ -25,20 +25,21 @@ class SavedRun:
 
     def task(self, device: torch.device, **changes: Any) -> Task:
         """The run's environment, under other settings if some are given, but never with other data."""
-        task = TASKS[self.options.env](self.options.changed(**changes), device)
-        require_same_data(task, self.config, self.folder)
-        return task
+        return task_on_same_data(self.options.changed(**changes), device, self.folder, self.config)
 
     def agent(self, task: Task) -> Agent:
         return task.static_agent(self.model) if self.actor is None else task.policy_agent(self.actor)
 
 
-def require_same_data(task: Task, config: dict[str, Any], folder: RunFolder) -> None:
+def task_on_same_data(options: Run, device: torch.device, folder: RunFolder, config: dict[str, Any]) -> Task:
+    """The task of `options`, whose data must be what the run in `folder` was trained on."""
+    task = TASKS[options.env](options, device)
     if task.source.fingerprint != config["data"]["fingerprint"]:
         raise UserError(
             f"{folder.path} was trained on other data ({config['data']['name']}, from {config['data']['path']}) than"
             f" what is now in {task.source.path}"
         )
+    return task
 
 
 def open_run(folder: RunFolder, device: torch.device, epoch: int | None = None) -> SavedRun:

@@ -6,7 +6,7 @@ import torch
 
 from core.options import Fit, Plan, Run
 from core.rollout import Agent
-from core.saved import require_same_data
+from core.saved import task_on_same_data
 from core.tasks import TASKS, Task
 from core.user_model.base import Rows, UserModel
 from core.user_model.fitter import Fitter
@@ -17,11 +17,10 @@ from util.tensors import load_tensors
 
 
 def _task(options: Run, device: torch.device, checkpoint: dict[str, Any] | None) -> Task:
-    task = TASKS[options.env](options, device)
-    if checkpoint:
-        folder = RunFolder.named(options.out, *options.run_name)
-        require_same_data(task, folder.read_config(), folder)
-    return task
+    if not checkpoint:
+        return TASKS[options.env](options, device)
+    folder = RunFolder.named(options.out, *options.run_name)
+    return task_on_same_data(options, device, folder, folder.read_config())
 
 
 class UserModelStage:
@@ -81,8 +80,8 @@ class PolicyStage:
             self.task = task = _task(options, device, checkpoint)
         else:
             folder, config, self.packed = _read_user_model(options)
-            self.task = task = TASKS[options.env](options.changed(data=options.data or config["data"]["path"]), device)
-            require_same_data(task, config, folder)
+            located = options.changed(data=options.data or config["data"]["path"])
+            self.task = task = task_on_same_data(located, device, folder, config)
         self.model = task.unpack_user_model(self.packed, device) if self.packed else None
         reseed(options.seed, "weights")
         self.actor = task.build_actor(options, self.model).to(device)
