@@ -11,6 +11,6 @@ _stand_in = types.ModuleType("deepctr_torch.utils")
 vars(_stand_in)["check_version"] = lambda version: None
 sys.modules.setdefault(_stand_in.__name__, _stand_in)
 
-from deepctr_torch.layers import CIN, DNN, FM, CrossNet, InteractingLayer  # noqa: E402
+from deepctr_torch.layers import CIN, DNN, CrossNet, InteractingLayer  # noqa: E402
 
-__all__ = ["CIN", "DNN", "FM", "CrossNet", "InteractingLayer"]
+__all__ = ["CIN", "DNN", "CrossNet", "InteractingLayer"]

@@ -11,6 +11,11 @@ from environments.KuaishouRec.dataset import Catalogue
 TAG_SLOTS = 4
 
 
+def _linear_and_rest(table: Tensor) -> tuple[Tensor, ...]:
+    """By `split`: the gradient of each slice would be a whole table of zeros."""
+    return table.split([1, table.shape[-1] - 1], -1)
+
+
 class Embedding(nn.Module):
     """One vector an id. If `uncertain`, each entry is a Gaussian belief, and training sees samples of it.
 
@@ -83,14 +88,15 @@ class Fields(nn.Module):
             tags = (tags @ self.tags()).unsqueeze(1)
         else:
             tags = F.pad(self.tags(), (0, 0, 1, 0)).index_select(0, tags.flatten()).unflatten(0, tags.shape)
-        linear = own[:, :1] + tags[:, :, 0].sum(1, keepdim=True) + self.duration_weight * duration
-        side = torch.cat((linear, own[:, 1:], tags[:, :, 1:].flatten(1), duration), 1)
+        (own_linear, own), (tags_linear, tags) = _linear_and_rest(own), _linear_and_rest(tags)
+        linear = own_linear + tags_linear.sum(1) + self.duration_weight * duration
+        side = torch.cat((linear, own, tags.flatten(1), duration), 1)
         return side.index_select(0, video) if whole else side
 
     def join(self, user_side: Tensor, video_side: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The linear term [rows, 1], the fields [rows, fields, width], and the fields flat beside the duration."""
-        user_linear, user_fields = user_side.tensor_split([1], 1)
-        video_linear, video_fields = video_side.tensor_split([1], 1)
+        user_linear, user_fields = _linear_and_rest(user_side)
+        video_linear, video_fields = _linear_and_rest(video_side)
         flat = torch.cat((user_fields, video_fields), 1)
         return user_linear + video_linear, flat[:, :-1].unflatten(1, (-1, self.width)), flat
 

@@ -119,11 +119,17 @@ class VideoModel(UserModel):
         share, wanted = (expected / self.top).clamp(1e-6, 1 - 1e-6), reward / self.top
         return -torch.lerp((1 - share).log(), share.log(), wanted)
 
+    def score(self, member: Scorer, batch: Rows) -> tuple[Tensor, Rows]:
+        """A member's outputs, and the batch. For BPR, the same pass adds the negatives' scores to it."""
+        if not self.options.bpr:
+            return member(batch["user"], batch["video"]), batch
+        outputs, negative = member(batch["user"].repeat(2), torch.cat((batch["video"], batch["negative"]))).chunk(2)
+        return outputs, {**batch, "negative_score": negative[:, 0]}
+
     def row_losses(self, member: Scorer, batch: Rows, outputs: Tensor, expected: Tensor) -> Tensor:
         losses = self.misfit(expected, batch["reward"])
         if self.options.bpr:  # -log sigmoid(f(u, i) - f(u, j))
-            negative = member(batch["user"], batch["negative"])
-            losses = losses + self.options.bpr * F.softplus(negative[:, 0] - outputs[:, 0])
+            losses = losses + self.options.bpr * F.softplus(batch["negative_score"] - outputs[:, 0])
         return losses
 
     def _dispersion(self, expected: Tensor, reward: Tensor) -> Tensor | float:
@@ -136,7 +142,7 @@ class VideoModel(UserModel):
     def loss(self, batch: Rows) -> Tensor:
         losses, penalty = [], self.effect.penalty(batch, self.log_rows)
         for member in self.members:
-            outputs = member(batch["user"], batch["video"])
+            outputs, batch = self.score(member, batch)
             expected = self.expected(self.link(outputs), batch)
             priors = penalty + member.fields.divergence() / self.log_rows
             fit = self.row_losses(member, batch, outputs, expected).mean()

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from core.options import KuaishouFit
-from core.user_model.deepctr import CIN, DNN, FM, CrossNet, InteractingLayer
+from core.user_model.deepctr import CIN, DNN, CrossNet, InteractingLayer
 from util.errors import UserError
 
 
@@ -27,14 +27,20 @@ class Network(nn.Module):
         return self.out(torch.cat((self.features(fields, flat), self.dnn(flat)), 1))
 
 
-class DeepFM(Network):
-    def __init__(self, fields: int, options: KuaishouFit, outputs: int = 1) -> None:
-        super().__init__(fields, options, outputs)
-        self.fm = FM()
+def _pairwise(fields: Tensor) -> Tensor:
+    """[rows, 1]: the factorisation machine's sum of v_i . v_j over pairs of fields.
 
+    Its gradient in a field is the sum of the other fields, so holding that sum still leaves autograd one product.
+    """
+    still = fields.detach()
+    twice = (fields * (still.sum(1, keepdim=True) - still)).flatten(1).sum(1, keepdim=True)
+    return twice - twice.detach() / 2
+
+
+class DeepFM(Network):
     def forward(self, fields: Tensor, flat: Tensor) -> Tensor:
         scores = self.out(self.dnn(flat))
-        return scores + nn.functional.pad(self.fm(fields), (0, scores.shape[1] - 1))
+        return scores + nn.functional.pad(_pairwise(fields), (0, scores.shape[1] - 1))
 
 
 class DCN(Network):

@@ -1,5 +1,7 @@
 """The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
 
+from typing import Any, Self
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -65,13 +67,43 @@ class _Classifier(nn.Module):
             DNN(_INPUTS, options.dnn, init_std=options.init_std), nn.Linear(options.dnn[-1], MAX_CLICKS + 1)
         )
 
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.net(inputs).softmax(1) @ torch.arange(MAX_CLICKS + 1.0, device=inputs.device)
-
     def loss(self, inputs: Tensor, clicks: Tensor, exposure: Tensor) -> Tensor:
         responds = -F.cross_entropy(self.net(inputs), clicks.round().long(), reduction="none")
         tired = torch.where(clicks > 0, 0, exposure).clamp(min=1e-30).log()
         return (exposure.log1p() - torch.logaddexp(responds, tired)).mean()
+
+
+class _Regressions(nn.ModuleList):
+    member = _Regression
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return torch.stack([member(inputs) for member in self])
+
+
+class _Classifiers(nn.ModuleList):
+    """Planning asks at every turn, so all members pass through each layer at once."""
+
+    member = _Classifier
+    _stacked: tuple[tuple[Tensor, Tensor], ...] = ()  # each layer's weights and biases; kept only in evaluation mode
+
+    def train(self, mode: bool = True) -> Self:
+        self._stacked = ()
+        return super().train(mode)
+
+    def _stack(self) -> tuple[tuple[Tensor, Tensor], ...]:
+        nets: Any = [member.net for member in self]
+        return tuple(
+            (torch.stack([each.weight for each in layer]), torch.stack([each.bias.unsqueeze(1) for each in layer]))
+            for layer in zip(*((*dnn.linears, out) for dnn, out in nets), strict=True)
+        )
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """[members, rows]: mean clicks."""
+        layers, hidden = self._stacked or self._stack(), inputs.T.expand(len(self), -1, -1)
+        self._stacked = () if self.training else layers
+        for depth, (weight, bias) in enumerate(layers):
+            hidden = torch.baddbmm(bias, weight, hidden.relu_() if depth else hidden)
+        return torch.arange(MAX_CLICKS + 1.0, device=inputs.device) @ hidden.softmax(1)
 
 
 @TAOBAO_MODELS.register("MLP")
@@ -82,8 +114,8 @@ class ClickModel(UserModel):
 
     def __init__(self, options: TaobaoFit) -> None:
         super().__init__(options)
-        member = _Classifier if options.objective == "likelihood" else _Regression
-        self.members = nn.ModuleList(member(options) for _ in range(options.ensemble))
+        ensemble = _Classifiers if options.objective == "likelihood" else _Regressions
+        self.members = ensemble(ensemble.member(options) for _ in range(options.ensemble))
         self.register_buffer("scale", torch.ones(_INPUTS))
         self.register_buffer("favourites", torch.zeros(_FAVOURITES, ACTION_WIDTH))
 
@@ -110,6 +142,5 @@ class ClickModel(UserModel):
 
     def interest(self, observation: Tensor, action: Tensor, pessimism: float = 0) -> Tensor:
         """Expected clicks without overexposure: the members' mean, moved towards their minimum by `pessimism`."""
-        inputs = torch.cat((observation, action), 1) * self.scale
-        each = torch.stack([member(inputs) for member in self.members])
+        each = self.members(torch.cat((observation, action), 1) * self.scale)
         return each.mean(0).lerp(each.amin(0), pessimism).clamp(0, MAX_CLICKS)

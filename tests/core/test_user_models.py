@@ -11,6 +11,7 @@ from core.options import KuaishouFit, TaobaoFit
 from core.recipes import resolve
 from core.registry import KUAISHOU_MODELS, TAOBAO_MODELS
 from core.stages import UserModelStage
+from core.user_model import networks
 from core.user_model.kuaishou import VideoModel
 from core.user_model.negatives import Negatives
 from core.user_model.taobao import ClickModel
@@ -63,6 +64,15 @@ def test_deepfm_equals_the_librarys():
     assert model.matrix == approx(expected.view(3, 9), abs=1e-4)
 
 
+def test_deepfms_gradient_equals_the_librarys():
+    from deepctr_torch.layers import FM
+
+    network, fields = networks.DeepFM(6, PAPER), torch.randn(5, 6, 16, requires_grad=True)
+    flat, weights = torch.randn(5, 97), torch.randn(5, 1)
+    ours, theirs = (torch.autograd.grad(each, fields, weights) for each in (network(fields, flat), FM()(fields)))
+    torch.testing.assert_close(ours, theirs)
+
+
 def test_negatives_are_uniform_over_unseen_videos():
     torch.manual_seed(0)
     negatives = Negatives(log_of([0, 0, 0, 0, 2, 2], [0, 3, 3, 4, 1, 5]), 3, 6, CPU)
@@ -89,7 +99,8 @@ def losses_of(cls, options=PAPER):
     member = model.members[0]
     outputs, other = member(batch["user"], batch["video"]), member(batch["user"], batch["negative"])
     ranking = -(outputs - other)[:, 0].sigmoid().log()
-    losses = model.row_losses(member, batch, outputs, model.expected(outputs[:, 0], batch))
+    scored, batch = model.score(member, batch)
+    losses = model.row_losses(member, batch, scored, model.expected(scored[:, 0], batch))
     return model, batch, outputs[:, 0], ranking, losses
 
 
@@ -114,12 +125,21 @@ def test_dice_blames_conformity_for_the_more_popular_video():
 
 
 def test_click_likelihood_has_the_mean_p_over_1_plus_e():
-    member = ClickModel(TaobaoFit()).members[0].requires_grad_(False)
+    members = ClickModel(TaobaoFit(dnn=(32, 16), init_std=0.3)).members.requires_grad_(False)
     inputs, exposure = torch.randn(1, 118), torch.tensor([0.7])
-    chances = [math.exp(-member.loss(inputs, torch.tensor([float(clicks)]), exposure)) for clicks in range(11)]
-    assert sum(chances) == approx(1, rel=1e-5) and np.dot(chances, range(11)) == approx(
-        float(member(inputs)) / 1.7, rel=1e-5
-    )
+    for member, interest in zip(members, members(inputs), strict=True):
+        chances = [math.exp(-member.loss(inputs, torch.tensor([float(clicks)]), exposure)) for clicks in range(11)]
+        assert sum(chances) == approx(1, rel=1e-5)
+        assert np.dot(chances, range(11)) == approx(float(interest) / 1.7, rel=1e-4)
+
+
+def test_interest_follows_the_weights_between_evaluations():
+    model, page = ClickModel(TaobaoFit(ensemble=1)).requires_grad_(False), (torch.rand(1, 91), torch.rand(1, 27))
+    model.eval().interest(*page)
+    for clicks in (2, 9):
+        model.train().members[0].net[1].bias[clicks] = 100 * clicks
+        assert float(model.interest(*page)) == approx(clicks)
+    assert float(model.eval().interest(*page)) == approx(9)
 
 
 @pytest.mark.parametrize("name", list(KUAISHOU_MODELS.entries))
