@@ -57,7 +57,8 @@ class TaobaoReward(PlanningReward):
             return spread(clicks * trust, world.rows, len(world.user))
 
         def exposure(world: TaobaoWorld, candidates: Tensor) -> Tensor:
-            return options.gamma_exposure * overexposure.over_turns(world.distances(candidates), options.tau)
+            distances = world.distances(candidates, world.steps)
+            return options.gamma_exposure * overexposure.over_turns(distances, options.tau)
 
         on = options.tau > 0
         super().__init__(interest, exposure if on else None, options.max_turn if on else 0, options, model, log)

@@ -34,12 +34,14 @@ class World(ABC):
     user: [episodes, ...]
     turn: [episodes], the number of turns played
     recent: [episodes, memory, ...], the latest actions, newest first; `blank` where there is none yet
+    steps: the number of steps since `reset`, which no episode's turn exceeds
     rows: the episodes that still count, if a caller has said so. Work on the others may be skipped
     """
 
     user: Tensor
     turn: Tensor
     recent: Tensor
+    steps: int
     rows: Tensor | None
 
     def __init__(self, rules: Rules, reward: Reward, blank: Tensor) -> None:
@@ -63,7 +65,7 @@ class World(ABC):
 
     def reset(self, user: Tensor) -> None:
         """Begin one episode for each user."""
-        self.user, self.rows = user, None
+        self.user, self.rows, self.steps = user, None, 0
         self.turn = torch.zeros(user.shape[0], dtype=torch.long, device=self.device)
         self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape)
 
@@ -80,6 +82,7 @@ class World(ABC):
         left = self.leaves(shown).squeeze(1)
         self.recent = torch.cat((shown, self.recent[:, :-1]), 1) if self.memory > 1 else shown.clone()
         self.turn.add_(1)
+        self.steps += 1
         return reward, left
 
     def window(self, turns: int) -> Tensor:

@@ -26,14 +26,14 @@ class Collection:
     """
 
     def __init__(self, actor: Actor, episodes: Episodes, decisions: list[Decision]) -> None:
-        self.actor, self.episodes, self.lengths = actor, episodes, episodes.length.cpu()
+        self.actor, self.lengths = actor, episodes.length.cpu()
         places = episodes.played.flatten().nonzero().squeeze(1)
 
         def played(values: Tensor) -> Tensor:
             return values.flatten(0, 1).index_select(0, places)
 
         self.steps = Decision(*(played(torch.stack(each, 1)) for each in zip(*decisions, strict=True)))
-        self.action, self.reward = played(episodes.action), played(episodes.reward)
+        self.user, self.action, self.reward = episodes.user, played(episodes.action), played(episodes.reward)
         self.firsts = self.lengths.cumsum(0) - self.lengths
         # Potential-based shaping, r + gamma * phi(next) - phi, changes no policy's rank, only the noise of learning.
         potential = actor.potential(episodes.user, episodes.played.shape[1]) * episodes.played
@@ -59,7 +59,7 @@ class Collection:
         steps = np.arange(lengths.sum()) + (self.firsts[group].numpy() - (lengths.cumsum() - lengths)).repeat(lengths)
         steps = torch.from_numpy(steps).to(device)
         action, reward = self.action.index_select(0, steps), self.reward.index_select(0, steps)
-        tracked = self.actor.track(self.episodes.user[group.to(device)], action, reward, lengths)
+        tracked = self.actor.track(self.user[group.to(device)], action, reward, lengths)
         cues, offer, choice = (each.index_select(0, steps) for each in (*self.steps[:2], self.steps.choice))
         targets = {name: values[steps] for name, values in self.targets.items()}
         return SimpleNamespace(obs=self.actor.features(tracked, cues), cues=cues, offer=offer, act=choice, **targets)

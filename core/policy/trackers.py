@@ -11,6 +11,8 @@ from core.policy import packing
 from core.registry import TRACKERS
 from environments.rules import MAX_TURNS
 
+_PAIRS_AT_ONCE = 2**22  # attention weights, whose number grows with the square of the turns
+
 
 class Tracker(nn.Module):
     """A subclass needs only `forward`. Rollouts are faster if it also has a `step` that reuses earlier work."""
@@ -31,11 +33,15 @@ class Tracker(nn.Module):
 
 
 class _Layer(nn.Module):
-    """A post-norm Transformer layer without dropout."""
+    """A post-norm Transformer layer without dropout.
+
+    Heads are too narrow for `scaled_dot_product_attention` to use a CPU's vector units. So attention is written out,
+    with a long axis last: the turns for whole episodes, and the episodes for one turn.
+    """
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
-        self.heads, self.head_width = heads, width // heads
+        self.head_width = width // heads
         self.project, self.merge = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.expand, self.contract = nn.Linear(width, 128), nn.Linear(128, width)
         self.attention_norm, self.feed_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -43,21 +49,22 @@ class _Layer(nn.Module):
         nn.init.zeros_(self.project.bias)
         nn.init.zeros_(self.merge.bias)
 
-    def forward(self, tokens: Tensor, mask: Tensor, memory: Tensor | None = None) -> Tensor:
-        """`tokens` is [rows * turns, width], and `mask` [rows * heads, turns, keys] is added to the attention's logits.
-
-        `memory` is [2, rows * heads, head width, keys]: keys and values, the last of each still to be filled.
-        On heads this narrow, plain products with turns as the last axis beat `scaled_dot_product_attention`.
-        """
-        turns = mask.shape[1]
-        projected = self.project(tokens).view(-1, turns, 3, tokens.shape[1]).permute(2, 0, 3, 1)
-        projected = projected.reshape(3, -1, self.head_width, turns)
-        query, key, value = projected.unbind()
-        if memory is not None:
-            memory[..., -1:] = projected[1:]
-            key, value = memory.unbind()
+    def attend(self, tokens: Tensor, mask: Tensor) -> Tensor:
+        """For `tokens` [rows * turns, width]. `mask` [rows * heads, turns, turns] is added to the logits."""
+        turns, width = mask.shape[1], tokens.shape[1]
+        projected = self.project(tokens).view(-1, turns, 3, width).permute(2, 0, 3, 1)
+        query, key, value = projected.reshape(3, -1, self.head_width, turns).unbind()
         weights = torch.baddbmm(mask, query.mT, key, alpha=self.head_width**-0.5).softmax(2)
-        attended = torch.bmm(value, weights.mT).view(-1, tokens.shape[1], turns).mT.reshape(tokens.shape)
+        return torch.bmm(value, weights.mT).view(-1, width, turns).mT.reshape(-1, width)
+
+    def recall(self, token: Tensor, memory: Tensor) -> Tensor:
+        """For one turn, which is written last in `memory` [turns so far, 3, heads, head width, episodes]."""
+        memory[-1].flatten(0, 2).copy_(self.project(token).T)
+        queries, keys, values = memory.unbind(1)
+        weights = (keys * (queries[-1] * self.head_width**-0.5)).sum(2, keepdim=True).softmax(0)
+        return (weights * values).sum(0).flatten(0, 1).T
+
+    def forward(self, tokens: Tensor, attended: Tensor) -> Tensor:
         tokens = self.attention_norm(tokens + self.merge(attended))
         return self.feed_norm(tokens + self.contract(self.expand(tokens).relu_()))
 
@@ -76,28 +83,30 @@ class Transformer(Tracker):
     def __init__(self, options: Plan) -> None:
         super().__init__(options)
         self.width, self.heads = options.dim_model, options.nhead
-        self.layers = nn.ModuleList(_Layer(self.width, self.heads) for _ in range(2))
+        self.layers: Any = nn.ModuleList(_Layer(self.width, self.heads) for _ in range(2))
         self.register_buffer("positions", _positions(MAX_TURNS + 1, self.width), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.over_grid(tokens, torch.arange(tokens.shape[1], device=tokens.device).expand(tokens.shape[:2]))
 
     def over_grid(self, tokens: Tensor, turn: Tensor) -> Tensor:
+        rows = max(1, _PAIRS_AT_ONCE // (self.heads * turn.shape[1] ** 2))
+        if len(turn) > rows:
+            return torch.cat(list(map(self.over_grid, tokens.split(rows), turn.split(rows))))
         places = torch.arange(turn.shape[1], device=turn.device)
         lag = places.unsqueeze(1) - places
         mask = torch.where((lag >= 0) & (lag <= turn.unsqueeze(2)), 0, -torch.inf).repeat_interleave(self.heads, 0)
         hidden = torch.add(torch.embedding(self.positions, turn), tokens, alpha=self.width**0.5).flatten(0, 1)
         for layer in self.layers:
-            hidden = layer(hidden, mask)
+            hidden = layer(hidden, layer.attend(hidden, mask))
         return hidden.view_as(tokens)
 
     def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
         if not cache:
-            cache["memory"] = token.new_empty(2, 2, len(token) * self.heads, self.width // self.heads, turns)
-            cache["mask"] = token.new_zeros(1, 1, 1)
+            cache["memory"] = token.new_empty(2, turns, 3, self.heads, self.width // self.heads, len(token))
         token = torch.add(self.positions[turn], token, alpha=self.width**0.5)
-        for layer, memory in zip(self.layers, cache["memory"][..., : turn + 1].unbind(), strict=True):
-            token = layer(token, cache["mask"], memory)
+        for layer, memory in zip(self.layers, cache["memory"][:, : turn + 1].unbind(), strict=True):
+            token = layer(token, layer.recall(token, memory))
         return token
 
 
