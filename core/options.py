@@ -210,7 +210,8 @@ class TaobaoPlan(TaobaoRun, Plan):
     pessimism: float = option(1, "0 plans on the ensemble's mean, 1 on its minimum", low=0, high=1)
     caution: float = option(1, "how fast predicted clicks are discounted away from the log's best direction", low=0)
     gamma: float = 0.85
-    lr: float = 5e-4
+    lr: float = 1.4e-3
+    repeat_per_collect: int = 1
     dim_model: int = 27
     nhead: int = 3
 

@@ -16,7 +16,7 @@ _PAPER_FIT = {
 }  # fmt: skip
 _PAPER_PLAN = {
     "head": "plain", "is_greedy": False, "gamma_exposure": 10, "lr": 1e-3, "lr_half_life": 0, "gamma": 0.95,
-    "gae_lambda": 0.95, "epoch": 50,
+    "gae_lambda": 0.95, "epoch": 50, "repeat_per_collect": 2,
 }  # fmt: skip
 PAPER: dict[type, Values] = {
     TaobaoFit: {**_PAPER_FIT, "l2_reg_dnn": 0.01, "batch_size": 100, "epoch": 10, "tau": 0.01},
@@ -39,7 +39,7 @@ METHODS: dict[type[Run], dict[str, Values]] = {
     TaobaoPlan: {
         "DDPG": {
             "algorithm": "ddpg", "online": True, "hidden_sizes": (128, 128), "batch_size": 256, "gamma": 0.7,
-            "lr": 1e-3, "lr_half_life": 0,
+            "lr": 1e-3, "lr_half_life": 0, "repeat_per_collect": 2,
         },
     },
     KuaishouPlan: {

@@ -13,6 +13,7 @@ from core.distributions import Categorical, Gaussian
 from core.options import Plan
 from core.registry import TRACKERS
 from core.rollout import Turn
+from environments.rules import Rules
 from environments.world import World, spread, take
 
 
@@ -79,6 +80,10 @@ class Actor(nn.Module, ABC):
 
     def anneal(self, factor: float) -> None:
         """Before each epoch: `factor` is the share of the first learning rate that is left."""
+
+    def practice_rules(self, epoch: int) -> Rules:
+        """The rules of an epoch's training episodes. Tests always use the real ones."""
+        return self.options
 
     def potential(self, user: Tensor, turns: int) -> Tensor:
         """[episodes, turns]: a guess at the return from each turn on. The critic only has to learn what it misses."""

@@ -57,6 +57,10 @@ class OnPolicyPlanner(Planner):
         super().anneal(factor)
         self.agent.actor.anneal(factor)
 
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        self.world.rules = self.agent.actor.practice_rules(epoch)
+        return super().train_epoch(epoch)
+
     def collect_and_update(self) -> tuple[Episodes, float]:
         episodes = rollout(self.world, self.agent, self.world.draw_users(self.options.episode_per_collect))
         collection = Collection(self.agent.actor, episodes, self.agent.decisions)

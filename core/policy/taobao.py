@@ -8,10 +8,13 @@ from torch import Tensor, nn
 from core.distributions import Gaussian
 from core.options import TaobaoPlan
 from core.policy.actor import Actor, orthogonal
+from environments.rules import Rules
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, USER_WIDTH
 
 _GAIN = 30  # Adam moves all weights at one pace, and the offsets have much further to go than those of the layers
 _LEAST_NOISE = 0.04
+_EASY_THRESHOLD = 3  # about as far apart as noise alone can keep clipped actions
+_EASING_EPOCHS = 14
 
 
 class _AnyWeights:
@@ -63,21 +66,26 @@ class RotaActor(GaussianActor):
         self.period = options.num_leave_compute + 1
         super().__init__(options, self.period + 1, gain=0.01)
         # Two samples lie about 7 deviations apart. Much less than the threshold, and no episode would get anywhere.
-        self.first_noise = max(0.5, options.leave_threshold / 5)
+        self.first_noise = max(0.5, min(options.leave_threshold, _EASY_THRESHOLD) / 5)
         self.mean.bias.data.copy_(start.atanh())
         self.rota = nn.Parameter(0.2 / _GAIN * torch.randn(self.period, ACTION_WIDTH))
-        self.register_buffer("phases", torch.eye(self.period, self.period + 1), persistent=False)
+        self.register_buffer("phases", torch.eye(self.period + 1), persistent=False)
         self.register_buffer("log_noise", torch.tensor(math.log(self.first_noise)))
 
     def anneal(self, factor: float) -> None:
         """Noise alone would keep actions apart, and the greedy policy has none. So it fades with the learning rate."""
         self.log_noise.fill_(math.log(max(self.first_noise * factor, _LEAST_NOISE)))
 
+    def practice_rules(self, epoch: int) -> Rules:
+        """A high threshold is approached by steps. Met at once, it ends episodes before the later offsets are tried."""
+        threshold = self.options.leave_threshold
+        easing = max(0, threshold - _EASY_THRESHOLD) * max(0, 1 - (epoch - 1) / _EASING_EPOCHS)
+        return self.options.changed(leave_threshold=threshold - easing)
+
     def cues(self, user: Tensor, recent: Tensor, turn: int) -> Tensor:
         """The phase, one-hot, and how far the episode has got."""
-        cues = self.phases[turn % self.period].repeat(len(user), 1)
-        cues[:, -1].fill_(min(turn / self.options.max_turn, 1))
-        return cues
+        cues = self.phases[turn % self.period].add(self.phases[-1], alpha=min(turn / self.options.max_turn, 1))
+        return cues.expand(len(user), -1)
 
     def distribution(self, features: Tensor, cues: Tensor, offer: Tensor) -> Gaussian:
         mean = torch.addmm(self.mean(features), cues[:, :-1], self.rota, alpha=_GAIN)

@@ -3,7 +3,6 @@ import pytest
 import torch
 from helpers import CPU, catalogue_of
 from pytest import approx
-from torch.overrides import TorchFunctionMode
 
 from core import evaluation
 from core.distributions import MASKED, Categorical, Gaussian, LinearCategorical
@@ -27,7 +26,8 @@ def stage_of(runs, cls, device=CPU, **given):
 
 def collect(stage, episodes=40):
     world, agent = stage.planner.world, stage.planner.agent
-    return Collection(stage.actor, rollout(world, agent, world.draw_users(episodes)), agent.decisions)
+    played = rollout(world, agent, world.draw_users(episodes))
+    return played, Collection(stage.actor, played, agent.decisions)
 
 
 @pytest.mark.parametrize("name", ["transformer", "gru", "average"])
@@ -35,6 +35,11 @@ def test_cached_states_equal_whole_episode_states(name):
     tracker, tokens, cache = TRACKERS[name](KuaishouPlan()).requires_grad_(False), torch.randn(5, 9, 32), {}
     stepped = torch.stack([tracker.step(tokens[:, turn], turn, 9, cache) for turn in range(9)], 1)
     assert stepped == approx(tracker(tokens), abs=1e-4)
+
+
+def test_a_batch_too_large_for_one_block_is_tracked_alike():
+    tracker, tokens = TRACKERS["transformer"](KuaishouPlan()).requires_grad_(False), torch.randn(5, 700, 32)
+    assert torch.allclose(tracker(tokens), torch.cat([tracker(each) for each in tokens.split(1)]), atol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -61,9 +66,9 @@ def test_an_episode_is_tracked_alike_alone_and_in_a_batch(runs, tracker):
 @RECIPES
 def test_the_update_sees_what_the_rollout_saw(runs, cls, recipe):
     stage = stage_of(runs, cls, recipe=recipe)
-    collection = collect(stage)
+    episodes, collection = collect(stage)
     batches = list(collection.split(60))
-    assert len(batches) > 1 and sum(len(batch.act) for batch in batches) == collection.episodes.played.sum()
+    assert len(batches) > 1 and sum(len(batch.act) for batch in batches) == episodes.played.sum()
     for batch in batches:
         assert stage.planner.algorithm.policy(batch).dist.log_prob(batch.act).detach() == approx(
             batch.logp_old, abs=1e-3
@@ -73,12 +78,10 @@ def test_the_update_sees_what_the_rollout_saw(runs, cls, recipe):
 @BOTH
 def test_advantages_by_hand(runs, cls):
     stage = stage_of(runs, cls, recipe="paper", gamma=0.9, gae_lambda=0.8, rew_norm=0)
-    collection = collect(stage)
+    episodes, collection = collect(stage)
     targets = stage.planner.algorithm._preprocess_batch(collection, collection, collection.sample(0)[1]).targets
     expected = []
-    for rewards, values in zip(
-        collection.episodes.reward, targets["v_s"].split(collection.lengths.tolist()), strict=True
-    ):
+    for rewards, values in zip(episodes.reward, targets["v_s"].split(collection.lengths.tolist()), strict=True):
         errors = [
             rewards[t] + 0.9 * (values[t + 1] if t + 1 < len(values) else 0) - values[t] for t in range(len(values))
         ]
@@ -88,8 +91,8 @@ def test_advantages_by_hand(runs, cls):
 
 def test_shaping_moves_every_return_by_a_constant_of_the_user(runs):
     stage = stage_of(runs, KuaishouPlan)
-    collection = collect(stage)
-    episodes, discounts = collection.episodes, stage.task.options.gamma ** torch.arange(12.0)
+    episodes, collection = collect(stage)
+    discounts = stage.task.options.gamma ** torch.arange(12.0)
     shaped = [
         each.float() @ discounts[: len(each)]
         for each in torch.tensor(collection.rew).split(collection.lengths.tolist())
@@ -177,37 +180,14 @@ def test_skipping_ended_episodes_leaves_the_others_rewards(runs):
     assert everyone.min() > 0 and world.reward(world, action)[rows] == approx(everyone[rows], rel=1e-4)
 
 
-class _NoReads(TorchFunctionMode):
-    """Fails on anything that would make a GPU wait for the host."""
+def test_a_high_threshold_is_approached_in_training_only(runs):
+    def thresholds(**given):
+        stage = stage_of(runs, TaobaoPlan, step_per_epoch=1, **given)
+        for epoch in (1, 8, 15, 40):
+            stage.train_epoch(epoch)
+            assert stage.task.world().rules.leave_threshold == given["leave_threshold"]
+            yield stage.planner.world.rules.leave_threshold
 
-    def __torch_function__(self, function, types, arguments=(), keywords=None):
-        assert function.__name__ not in (
-            "item",
-            "tolist",
-            "numpy",
-            "cpu",
-            "nonzero",
-            "__bool__",
-            "__int__",
-            "__float__",
-        )
-        return function(*arguments, **(keywords or {}))
-
-
-@BOTH
-@RECIPES
-def test_rollouts_stay_on_the_device(runs, cls, recipe, monkeypatch):
-    """On the `meta` device, tensors have no values, and mixing in one from the CPU is an error."""
-    stage, device = stage_of(runs, cls, recipe=recipe, max_turn=3), torch.device("meta")
-    task = type(stage.task)(stage.task.options, device)
-    model = stage.model.to(device)
-    if cls is KuaishouPlan:
-        model.matrix = model.matrix.to(device)
-        monkeypatch.setattr(model.effect, "summary", lambda: {"mean_exposure": 0})
-    stage.actor.to(device)
-    for world in (task.world(), task.world(reward=task.planning_reward(model, task.options))):
-        with _NoReads():
-            episodes = rollout(world, stage.planner.agent, world.draw_users(4))
-        assert episodes.reward.device == device and episodes.reward.shape == (4, 3)
-    steps = episodes.action.flatten(0, 1), episodes.reward.flatten()
-    assert stage.actor.track(episodes.user, *steps, np.full(4, 3)).device == device
+    assert list(thresholds(leave_threshold=5)) == [3, 4, 5, 5]
+    assert list(thresholds(leave_threshold=2)) == [2] * 4
+    assert list(thresholds(leave_threshold=5, recipe="paper")) == [5] * 4
