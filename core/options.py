@@ -118,7 +118,9 @@ class Plan(Run):
     rew_norm: int = option(1, "scale returns by their running deviation", choices=(0, 1))
     value_clip: int = option(1, "clip the value loss", choices=(0, 1))
     norm_adv: int = option(1, "normalise advantages", choices=(0, 1))
-    recompute_adv: int = option(0, "recompute advantages before each pass", choices=(0, 1))
+    recompute_adv: int = option(
+        0, "recompute advantages between passes, of which there are then 2 by default", choices=(0, 1)
+    )
     test_num: int = option(100, "episodes watched after each epoch", low=1, high=10_000)
     is_save: bool = option(False, "keep every epoch's weights", off="no_save")
 

@@ -96,6 +96,7 @@ def resolve(cls: type[R], given: Mapping[str, Any]) -> R:
         **(PAPER[cls] if given.get("recipe") == "paper" else {}),
         **METHODS[cls].get(method, {}),
         **(implied_choice(given) if "is_softmax" in specs(cls) else {}),
+        **({"repeat_per_collect": 2} if given.get("recompute_adv") else {}),
         **given,
     }
     options = cls(**values)

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from core.options import Plan
 from core.policy import packing
@@ -21,6 +22,12 @@ class Tracker(nn.Module):
 
     def __init__(self, options: Plan) -> None:
         super().__init__()
+
+    def __init_subclass__(cls) -> None:
+        """A new `forward` must not be bypassed by an inherited shortcut."""
+        for name in ("lay_out", "over_grid", "step"):
+            if "forward" in vars(cls) and name not in vars(cls):
+                setattr(cls, name, vars(Tracker)[name])
 
     def over_grid(self, tokens: Tensor, turn: Tensor) -> Tensor:
         """`forward`, for episodes placed by `lay_out`. `turn` [rows, turns] is each token's turn, and 0 for padding."""
@@ -87,12 +94,16 @@ class Transformer(Tracker):
         self.register_buffer("positions", _positions(MAX_TURNS + 1, self.width), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        return self.over_grid(tokens, torch.arange(tokens.shape[1], device=tokens.device).expand(tokens.shape[:2]))
+        return self._encode(tokens, torch.arange(tokens.shape[1], device=tokens.device).expand(tokens.shape[:2]))
 
     def over_grid(self, tokens: Tensor, turn: Tensor) -> Tensor:
+        return self._encode(tokens, turn)
+
+    def _encode(self, tokens: Tensor, turn: Tensor) -> Tensor:
         rows = max(1, _PAIRS_AT_ONCE // (self.heads * turn.shape[1] ** 2))
-        if len(turn) > rows:
-            return torch.cat(list(map(self.over_grid, tokens.split(rows), turn.split(rows))))
+        if len(turn) > rows:  # in blocks, which the backward pass computes again rather than keeps
+            blocks = zip(tokens.split(rows), turn.split(rows), strict=True)
+            return torch.cat([checkpoint(self._encode, *block, use_reentrant=False) for block in blocks])
         places = torch.arange(turn.shape[1], device=turn.device)
         lag = places.unsqueeze(1) - places
         mask = torch.where((lag >= 0) & (lag <= turn.unsqueeze(2)), 0, -torch.inf).repeat_interleave(self.heads, 0)

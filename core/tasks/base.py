@@ -47,7 +47,7 @@ class Task(ABC):
     def unpack_user_model(cls, packed: dict[str, Any], device: torch.device) -> UserModel:
         model = cls.build_user_model(cls.fit_options(**packed["options"]), packed["setup"])
         model.load_state_dict(packed["weights"])
-        return model.to(device).eval().requires_grad_(False)
+        return model.to(device).freeze()
 
     def keep_protocol(self, name: str) -> None:
         named = {protocol.name: protocol for protocol in self.protocols}

@@ -1,7 +1,7 @@
 """What stage 1 needs of a model."""
 
 from abc import ABC, abstractmethod
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +35,10 @@ class UserModel(nn.Module, ABC):
 
     def learning_rate(self, parameter: str) -> float:
         return self.options.lr
+
+    def freeze(self) -> Self:
+        """Make a trained model ready for use. Its weights must not change afterwards."""
+        return self.eval().requires_grad_(False)
 
     def setup(self) -> dict[str, Any]:
         """What building this model again needs beside its options."""

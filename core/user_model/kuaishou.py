@@ -120,16 +120,18 @@ class VideoModel(UserModel):
         return -torch.lerp((1 - share).log(), share.log(), wanted)
 
     def score(self, member: Scorer, batch: Rows) -> tuple[Tensor, Rows]:
-        """A member's outputs, and the batch. For BPR, the same pass adds the negatives' scores to it."""
+        """A member's outputs, and the batch. For BPR, the same pass adds the negatives' outputs to it."""
         if not self.options.bpr:
             return member(batch["user"], batch["video"]), batch
         outputs, negative = member(batch["user"].repeat(2), torch.cat((batch["video"], batch["negative"]))).chunk(2)
-        return outputs, {**batch, "negative_score": negative[:, 0]}
+        return outputs, {**batch, "scored_negative": batch["negative"], "negative_outputs": negative}
 
     def row_losses(self, member: Scorer, batch: Rows, outputs: Tensor, expected: Tensor) -> Tensor:
         losses = self.misfit(expected, batch["reward"])
         if self.options.bpr:  # -log sigmoid(f(u, i) - f(u, j))
-            losses = losses + self.options.bpr * F.softplus(batch["negative_score"] - outputs[:, 0])
+            scored = batch.get("scored_negative") is batch["negative"]  # a subclass may have put in its own
+            negative = batch["negative_outputs"] if scored else member(batch["user"], batch["negative"])
+            losses = losses + self.options.bpr * F.softplus(negative[:, 0] - outputs[:, 0])
         return losses
 
     def _dispersion(self, expected: Tensor, reward: Tensor) -> Tensor | float:

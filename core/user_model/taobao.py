@@ -10,6 +10,7 @@ from core.options import TaobaoFit
 from core.registry import TAOBAO_MODELS
 from core.user_model.base import Rows, UserModel
 from core.user_model.deepctr import DNN
+from core.user_model.stacked import StackedNets
 from environments.overexposure import over_sessions
 from environments.VirtualTaobao.log import PAGE, TaobaoLog
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, OBSERVATION_WIDTH, USER_WIDTH
@@ -55,6 +56,11 @@ class _Regression(nn.Module):
         return ((clicks + 1) * (self(inputs) / (1 + exposure) - clicks).square()).mean()
 
 
+def _mean_clicks(logits: Tensor) -> Tensor:
+    """From [..., clicks, rows] to [..., rows]."""
+    return torch.arange(MAX_CLICKS + 1.0, device=logits.device) @ logits.softmax(-2)
+
+
 class _Classifier(nn.Module):
     """A softmax over 0..10 clicks, which cannot promise more than a page holds.
 
@@ -67,43 +73,13 @@ class _Classifier(nn.Module):
             DNN(_INPUTS, options.dnn, init_std=options.init_std), nn.Linear(options.dnn[-1], MAX_CLICKS + 1)
         )
 
+    def forward(self, inputs: Tensor) -> Tensor:
+        return _mean_clicks(self.net(inputs).T)
+
     def loss(self, inputs: Tensor, clicks: Tensor, exposure: Tensor) -> Tensor:
         responds = -F.cross_entropy(self.net(inputs), clicks.round().long(), reduction="none")
         tired = torch.where(clicks > 0, 0, exposure).clamp(min=1e-30).log()
         return (exposure.log1p() - torch.logaddexp(responds, tired)).mean()
-
-
-class _Regressions(nn.ModuleList):
-    member = _Regression
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return torch.stack([member(inputs) for member in self])
-
-
-class _Classifiers(nn.ModuleList):
-    """Planning asks at every turn, so all members pass through each layer at once."""
-
-    member = _Classifier
-    _stacked: tuple[tuple[Tensor, Tensor], ...] = ()  # each layer's weights and biases; kept only in evaluation mode
-
-    def train(self, mode: bool = True) -> Self:
-        self._stacked = ()
-        return super().train(mode)
-
-    def _stack(self) -> tuple[tuple[Tensor, Tensor], ...]:
-        nets: Any = [member.net for member in self]
-        return tuple(
-            (torch.stack([each.weight for each in layer]), torch.stack([each.bias.unsqueeze(1) for each in layer]))
-            for layer in zip(*((*dnn.linears, out) for dnn, out in nets), strict=True)
-        )
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        """[members, rows]: mean clicks."""
-        layers, hidden = self._stacked or self._stack(), inputs.T.expand(len(self), -1, -1)
-        self._stacked = () if self.training else layers
-        for depth, (weight, bias) in enumerate(layers):
-            hidden = torch.baddbmm(bias, weight, hidden.relu_() if depth else hidden)
-        return torch.arange(MAX_CLICKS + 1.0, device=inputs.device) @ hidden.softmax(1)
 
 
 @TAOBAO_MODELS.register("MLP")
@@ -114,8 +90,9 @@ class ClickModel(UserModel):
 
     def __init__(self, options: TaobaoFit) -> None:
         super().__init__(options)
-        ensemble = _Classifiers if options.objective == "likelihood" else _Regressions
-        self.members = ensemble(ensemble.member(options) for _ in range(options.ensemble))
+        member = _Classifier if options.objective == "likelihood" else _Regression
+        self.members = nn.ModuleList(member(options) for _ in range(options.ensemble))
+        self.stacked: StackedNets | None = None
         self.register_buffer("scale", torch.ones(_INPUTS))
         self.register_buffer("favourites", torch.zeros(_FAVOURITES, ACTION_WIDTH))
 
@@ -132,6 +109,14 @@ class ClickModel(UserModel):
             self.scale[OBSERVATION_WIDTH:] = 1 / action.square().mean().sqrt().clamp(min=1e-3)
         return {**rows, "inputs": rows["inputs"] * self.scale}
 
+    def freeze(self) -> Self:
+        """Planning asks for interest at every turn, so the members are stacked. A subclass's may be of any shape."""
+        super().freeze()
+        if type(self) is ClickModel and self.options.objective == "likelihood":
+            nets: Any = [member.net for member in self.members]
+            self.stacked = StackedNets([(*dnn.linears, out) for dnn, out in nets])
+        return self
+
     @property
     def anchor(self) -> Tensor:
         """The direction in which the log saw most clicks, about half way from 0 to the corners of the action space."""
@@ -142,5 +127,7 @@ class ClickModel(UserModel):
 
     def interest(self, observation: Tensor, action: Tensor, pessimism: float = 0) -> Tensor:
         """Expected clicks without overexposure: the members' mean, moved towards their minimum by `pessimism`."""
-        each = self.members(torch.cat((observation, action), 1) * self.scale)
+        inputs = torch.cat((observation, action), 1) * self.scale
+        stacked = self.stacked
+        each = _mean_clicks(stacked(inputs)) if stacked else torch.stack([member(inputs) for member in self.members])
         return each.mean(0).lerp(each.amin(0), pessimism).clamp(0, MAX_CLICKS)

@@ -1,4 +1,4 @@
-"""Device placement without a GPU. On `meta`, tensors have no values, and mixing in one from the CPU is an error."""
+"""Device placement without a GPU: on the `meta` device, whose tensors have no values."""
 
 import pytest
 import torch
@@ -18,11 +18,17 @@ BOTH = pytest.mark.parametrize("cls", [KuaishouPlan, TaobaoPlan])
 pytestmark = pytest.mark.parametrize("recipe", ["tuned", "paper"])
 
 
-class NoReads(TorchFunctionMode):
-    """Fails on anything that would make a GPU wait for the host."""
+class OnTheDevice(TorchFunctionMode):
+    """Fails on an operation that mixes devices, or that is `forbidden` since it makes a GPU wait for the host."""
+
+    def __init__(self, forbidden=READS):
+        self.forbidden = forbidden
 
     def __torch_function__(self, function, types, arguments=(), keywords=None):
-        assert function.__name__ not in READS
+        assert function.__name__ not in self.forbidden
+        given = (*arguments, *(keywords or {}).values())
+        flat = [each for group in given for each in (group if isinstance(group, list | tuple) else [group])]
+        assert len({each.device for each in flat if torch.is_tensor(each) and each.ndim}) <= 1, function
         return function(*arguments, **(keywords or {}))
 
 
@@ -44,7 +50,7 @@ def test_rollouts_stay_on_the_device(runs, cls, recipe, monkeypatch):
         monkeypatch.setattr(model.effect, "summary", lambda: {"mean_exposure": 0})
     stage.actor.to(META)
     for world in (task.world(), task.world(reward=task.planning_reward(model, task.options))):
-        with NoReads():
+        with OnTheDevice():
             episodes = rollout(world, stage.planner.agent, world.draw_users(4))
         assert episodes.reward.device == META and episodes.reward.shape == (4, 3)
 
@@ -61,8 +67,10 @@ def test_a_policys_gradient_stays_on_the_device(runs, cls, recipe):
     for name in ("user", "action", "reward"):
         setattr(collection, name, getattr(collection, name).to(META))
     algorithm.to(META)
-    batch = next(collection.split(20))
-    (algorithm.policy(batch).dist.log_prob(batch.act) * batch.adv + algorithm.critic(batch.obs)[:, 0]).sum().backward()
+    with OnTheDevice(forbidden=()):  # episodes are grouped by lengths that are kept on the host
+        batch = next(collection.split(20))
+        gain = algorithm.policy(batch).dist.log_prob(batch.act) * batch.adv
+        (gain + algorithm.critic(batch.obs)[:, 0]).sum().backward()
     assert gradient_devices(algorithm) == {META}
 
 
@@ -73,6 +81,6 @@ def test_a_user_models_gradient_stays_on_the_device(videos, shop, cls, recipe):
     fitter.model.refresh(fitter.log, fitter.rows)
     batch = {name: column[:50].to(META) for name, column in fitter.rows.items()}
     model = fitter.model.to(META)
-    with NoReads():
+    with OnTheDevice():
         model.loss(batch).backward()
     assert gradient_devices(model) == {META}

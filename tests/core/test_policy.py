@@ -38,8 +38,28 @@ def test_cached_states_equal_whole_episode_states(name):
 
 
 def test_a_batch_too_large_for_one_block_is_tracked_alike():
-    tracker, tokens = TRACKERS["transformer"](KuaishouPlan()).requires_grad_(False), torch.randn(5, 700, 32)
-    assert torch.allclose(tracker(tokens), torch.cat([tracker(each) for each in tokens.split(1)]), atol=1e-4)
+    tracker, tokens = TRACKERS["transformer"](KuaishouPlan()), torch.randn(3, 700, 32, requires_grad=True)
+    whole, apart = tracker(tokens), torch.cat([tracker(each) for each in tokens.split(1)])
+    gradients = [torch.autograd.grad(each[..., 0].sum(), tokens)[0] for each in (whole, apart)]
+    assert torch.allclose(whole, apart, atol=1e-4) and torch.allclose(*gradients, atol=1e-3)
+
+
+def test_a_subclasss_forward_is_what_acts_and_learns(runs):
+    class Squashed(TRACKERS["transformer"]):
+        def forward(self, tokens):
+            return super().forward(tokens).sigmoid()
+
+    stage = stage_of(runs, TaobaoPlan)
+    stage.actor.tracker = Squashed(stage.task.options)
+    episodes, collection = collect(stage)
+    lengths = episodes.length.numpy()
+    tracked = stage.actor.track(collection.user, collection.action, collection.reward, lengths)
+    assert tracked.min() > 0
+    assert torch.allclose(stage.actor.features(tracked, collection.steps.cues), collection.steps.features, atol=1e-4)
+
+
+def test_recomputing_advantages_has_a_second_pass_to_act_on():
+    assert resolve(TaobaoPlan, {"recompute_adv": 1}).repeat_per_collect == 2
 
 
 @pytest.mark.parametrize("seed", range(5))

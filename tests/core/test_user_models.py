@@ -125,21 +125,31 @@ def test_dice_blames_conformity_for_the_more_popular_video():
 
 
 def test_click_likelihood_has_the_mean_p_over_1_plus_e():
-    members = ClickModel(TaobaoFit(dnn=(32, 16), init_std=0.3)).members.requires_grad_(False)
+    member = ClickModel(TaobaoFit()).members[0].requires_grad_(False)
     inputs, exposure = torch.randn(1, 118), torch.tensor([0.7])
-    for member, interest in zip(members, members(inputs), strict=True):
-        chances = [math.exp(-member.loss(inputs, torch.tensor([float(clicks)]), exposure)) for clicks in range(11)]
-        assert sum(chances) == approx(1, rel=1e-5)
-        assert np.dot(chances, range(11)) == approx(float(interest) / 1.7, rel=1e-4)
+    chances = [math.exp(-member.loss(inputs, torch.tensor([float(clicks)]), exposure)) for clicks in range(11)]
+    assert sum(chances) == approx(1, rel=1e-5)
+    assert np.dot(chances, range(11)) == approx(float(member(inputs)) / 1.7, rel=1e-5)
 
 
-def test_interest_follows_the_weights_between_evaluations():
-    model, page = ClickModel(TaobaoFit(ensemble=1)).requires_grad_(False), (torch.rand(1, 91), torch.rand(1, 27))
-    model.eval().interest(*page)
-    for clicks in (2, 9):
-        model.train().members[0].net[1].bias[clicks] = 100 * clicks
-        assert float(model.interest(*page)) == approx(clicks)
-    assert float(model.eval().interest(*page)) == approx(9)
+class OwnMembers(ClickModel):
+    def __init__(self, options):
+        super().__init__(options)
+        self.members[0].net = torch.nn.Sequential(torch.nn.Linear(118, 11), torch.nn.Tanh())
+
+
+@pytest.mark.parametrize("cls", [ClickModel, OwnMembers])
+def test_freezing_changes_no_prediction(cls):
+    model, pages = cls(TaobaoFit(dnn=(32, 16), init_std=0.3)), (torch.rand(9000, 91), torch.rand(9000, 27))
+    before = model.interest(*pages, pessimism=0.5)
+    assert torch.allclose(model.freeze().interest(*pages, pessimism=0.5), before, atol=1e-3)
+
+
+def test_row_losses_use_the_negatives_that_they_are_given():
+    model, batch, score, _, _ = losses_of(VideoModel)
+    (member,) = model.members
+    losses = model.row_losses(member, {**batch, "negative": batch["video"]}, score.unsqueeze(1), score)
+    assert losses == approx((score - batch["reward"]) ** 2 + math.log(2), rel=1e-4)
 
 
 @pytest.mark.parametrize("name", list(KUAISHOU_MODELS.entries))
