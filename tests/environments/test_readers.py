@@ -120,7 +120,7 @@ def test_official_excerpt(tmp_path, reference):
     log, tags = ((excerpts / name).read_text() for name in ("big_matrix_head1000.csv", "item_categories.csv"))
     data = load_kuaishou(write(tmp_path, log, MATRIX, tags))
     rows = pd.read_csv(excerpts / "big_matrix_head1000.csv")
-    assert data.log.time == pytest.approx(rows.timestamp.sort_values())
+    assert data.log.time == pytest.approx(rows.timestamp.sort_values(), rel=0, abs=1e-4)
     assert data.log.reward.sum() == pytest.approx(rows.watch_ratio.clip(upper=5).sum())
 
 
