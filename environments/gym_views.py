@@ -1,7 +1,8 @@
 """Gymnasium's `Env` and `VectorEnv` as thin views of a batched `World`."""
 
-import sys
+import os
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium
@@ -13,12 +14,17 @@ from gymnasium.vector.utils import batch_space
 from environments.rules import Rules
 from environments.sources import DEMO
 from environments.world import World
+from util.errors import notice
+
+if hasattr(os, "register_at_fork"):
+    # `AsyncVectorEnv` forks. A child that asked for the threads which torch started in its parent would wait for ever.
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def announce(rules: Rules, path: str) -> None:
     """Nobody should take the demo for the real environment because their files were not found."""
     if rules.data is None and path == DEMO:
-        print("No data found: this is the synthetic demo. Pass data=FOLDER, or data='demo'.", file=sys.stderr)
+        notice("No data found: this is the synthetic demo. Pass data=FOLDER, or data='demo'.")
 
 
 class Adapter(ABC):
@@ -66,9 +72,15 @@ class _Batch:
         if seed is not None:
             self.generator.manual_seed(seed)
         self.world.reset(self.world.draw_users(self.episodes))
-        self.turns = self.world.turn.numpy()  # a view: it follows the world
         self.adapter.forget(slice(None))
         return self.world.observe().numpy()
+
+    @torch.inference_mode()
+    def restart(self, rows: np.ndarray, seed: int | None = None) -> None:
+        if seed is not None:
+            self.generator.manual_seed(seed)
+        self.world.restart(torch.from_numpy(rows))
+        self.adapter.forget(rows)
 
     def step(self, actions: Any, restart: np.ndarray | None = None) -> np.ndarray:
         """Play a turn, then begin new episodes in the rows `restart`. Returns the observations."""
@@ -78,16 +90,15 @@ class _Batch:
             self.rewards, self.left = rewards.numpy(), left.numpy()
             self.adapter.record(actions, self.rewards)
             if restart is not None and restart.size:
-                self.world.restart(torch.from_numpy(restart))
-                self.adapter.forget(restart)
+                self.restart(restart)
                 self.rewards[restart], self.left[restart] = 0, False
             return self.world.observe().numpy()
 
     def render(self, row: int) -> str:
-        if not self.turns[row]:
+        if not (turns := int(self.world.turn[row])):
             return "a new user; nothing shown yet"
         outcome = f"reward {self.rewards[row]:g}" + (", the user leaves" if self.left[row] else "")
-        return f"turn {self.turns[row] - 1}: {self.adapter.describe(row)}, {outcome}"
+        return f"turn {turns - 1}: {self.adapter.describe(row)}, {outcome}"
 
 
 class SingleView(gymnasium.Env):
@@ -108,7 +119,7 @@ class SingleView(gymnasium.Env):
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         batch = self._batch
         observation = batch.step(action)
-        truncated = batch.turns.item() >= batch.world.rules.max_turn
+        truncated = batch.world.turn.item() >= batch.world.rules.max_turn
         return observation[0], batch.rewards.item(), batch.left.item(), truncated, self._info(observation)
 
     def render(self) -> Any:
@@ -123,21 +134,44 @@ class VectorView(VectorEnv):
         self.single_observation_space, self.single_action_space = adapter.observation_space, adapter.action_space
         self.observation_space = batch_space(adapter.observation_space, num_envs)
         self.action_space = batch_space(adapter.action_space, num_envs)
+        self._ended: np.ndarray = np.empty(0, np.int64)
+        self._begun = False
 
     def _info(self, observation: np.ndarray) -> dict[str, Any]:
         info = self._batch.adapter.info(observation)
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
-        super().reset(seed=seed)
-        observation = self._batch.reset(seed)
-        self._ended = np.empty(0, np.int64)
+    def _masked_rows(self, mask: np.ndarray) -> np.ndarray:
+        if mask.shape != (self.num_envs,) or mask.dtype != bool or not self._begun:
+            raise ValueError(f"reset_mask is an array of {self.num_envs} booleans, and needs an earlier reset")
+        return np.flatnonzero(mask)
+
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """With a list of seeds, each episode begins as a single environment with its seed would."""
+        seeds, shared_seed = (None, seed) if seed is None or isinstance(seed, int) else (seed, None)
+        if seeds is not None and len(seeds) != self.num_envs:
+            raise ValueError(f"there are {self.num_envs} environments and {len(seeds)} seeds")
+        super().reset(seed=shared_seed)
+        batch, mask = self._batch, (options or {}).get("reset_mask")
+        if mask is None:
+            rows = np.arange(self.num_envs)
+            batch.reset(shared_seed)
+        else:
+            rows = self._masked_rows(np.asarray(mask))
+            batch.restart(rows, shared_seed)
+        if seeds is not None:
+            for row in rows:
+                batch.restart(np.array([row]), None if seeds[row] is None else int(seeds[row]))
+        self._begun, self._ended = True, np.setdiff1d(self._ended, rows)
+        observation = batch.world.observe().numpy()
         return observation, self._info(observation)
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         batch = self._batch
         observation = batch.step(actions, self._ended)
-        truncated = batch.turns >= batch.world.rules.max_turn
+        truncated = batch.world.turn.numpy() >= batch.world.rules.max_turn
         self._ended = np.flatnonzero(batch.left | truncated)
         return observation, batch.rewards.astype(np.float64), batch.left, truncated, self._info(observation)
 

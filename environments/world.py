@@ -67,10 +67,10 @@ class World(ABC):
         """Begin one episode for each user."""
         self.user, self.rows, self.steps = user, None, 0
         self.turn = torch.zeros(user.shape[0], dtype=torch.long, device=self.device)
-        self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape)
+        self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape).clone()
 
     def restart(self, rows: Tensor) -> None:
-        """Begin new episodes, with new users, in some rows of a batch that has been stepped."""
+        """Begin new episodes, with new users, in some rows of the batch."""
         self.user.index_copy_(0, rows, self.draw_users(rows.shape[0]))
         self.turn.index_fill_(0, rows, 0)
         self.recent[rows] = self.blank

@@ -1,7 +1,14 @@
+import copy
+import functools
+import pickle
+import subprocess
+import sys
+
 import gymnasium
 import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
+from helpers import ROOT
 
 from environments.KuaishouRec.data import load_kuaishou
 from environments.rules import KUAISHOU, TAOBAO
@@ -94,3 +101,46 @@ def test_stable_baselines_learns(named):
     before, _ = evaluate_policy(model, env, 300, deterministic=False)
     after, _ = evaluate_policy(model.learn(4096), env, 300)
     assert after > 1.25 * before
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize("make", [gymnasium.make, functools.partial(gymnasium.make_vec, num_envs=3)])
+def test_a_copy_plays_on_as_the_original_does(named, make, duplicate):
+    env = make(**named, max_turn=3, exit_rule="paper", num_leave_compute=1, leave_threshold=9)
+    env.reset(seed=0)
+    action = env.action_space.sample()
+    env.step(action)
+    twin = duplicate(env)
+    steps = [[each.step(action) for _ in range(2)] for each in (env, twin)]
+    np.testing.assert_equal(*steps)
+    assert [np.all(step[3]) for step in steps[1]] == [False, True]
+
+
+def test_vector_reset_takes_a_seed_for_each_episode(named):
+    envs, env = gymnasium.make_vec(**named, num_envs=3), gymnasium.make(**named)
+    np.testing.assert_equal(envs.reset(seed=[4, 9, 4])[0], [env.reset(seed=seed)[0] for seed in (4, 9, 4)])
+    with pytest.raises(ValueError, match="3 environments and 2 seeds"):
+        envs.reset(seed=[1, 2])
+
+
+def test_vector_reset_leaves_unmasked_episodes_alone(named):
+    envs = gymnasium.make_vec(**named, num_envs=3, max_turn=2)
+    first, _ = envs.reset(seed=0)
+    action = envs.action_space.sample()
+    before = envs.step(action)[0]
+    after, _ = envs.reset(options={"reset_mask": np.array([False, True, False])})
+    assert (after[[0, 2]] == before[[0, 2]]).all() and after[1, -1] == first[1, -1] != before[1, -1]
+    _, _, terminated, truncated, _ = envs.step(action)
+    assert terminated.tolist() == truncated.tolist() == [True, False, True]
+
+
+def test_forked_environments_step_after_torch_has_started_threads():
+    program = """
+import gymnasium, torch, environments
+torch.set_num_threads(2)
+torch.rand(2_000_000).exp()
+envs = gymnasium.make_vec("KuaishouEnv-v0", 2, vectorization_mode="async", data="demo")
+envs.reset(seed=0)
+assert envs.step(envs.action_space.sample())[1].shape == (2,)
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=ROOT, check=True, timeout=200)
