@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from util.errors import UserError
+from util.errors import UserError, notice
 from util.files import read_json
 
 DEMO = "demo"
 LABEL_FILE = "cirs-data.json"
 DEFAULT_FOLDERS = ("data", "environments")
+DOWNLOADS = ("paper", "kuairec", "taobao")  # folders that `CIRS-data.py download` makes, the preferred one first
 
 
 @dataclass(frozen=True)
@@ -72,8 +73,14 @@ def holds_any(folder: str, names: Mapping[str, tuple[str, ...]]) -> bool:
 
 
 def _one_set(folder: Path, found: dict[str, list[Path]]) -> dict[str, Path]:
-    """The first role must have one file; for the others, the one nearest to it is taken."""
-    anchor = next(iter(found.values()))[0]
+    """The first role must have one file, or one in each download. For the others, the one nearest to it is taken."""
+    first, anchors = next(iter(found.items()))
+    by_folder = {path.relative_to(folder).parts[0]: path for path in anchors}
+    if len(anchors) > 1 and len(by_folder.keys() & DOWNLOADS) == len(anchors):
+        preferred = min(by_folder, key=DOWNLOADS.index)
+        notice(f"{folder} holds several downloads: using {folder / preferred}. Choose another with --data.")
+        found = {**found, first: [by_folder[preferred]]}
+    anchor = found[first][0]
     files: dict[str, Path] = {}
     for role, paths in found.items():
         nearness = [len(Path(os.path.commonpath([anchor, path])).parts) if files else 0 for path in paths]

@@ -1,24 +1,50 @@
 """Devices, threads and seeds."""
 
 import hashlib
-import sys
+import shutil
 
 import torch
 
-from util.errors import UserError
+from util.errors import UserError, notice
+
+_BUILDS = (
+    "PyPI's build needs CUDA 13, a driver from 580 on, and a GPU from Turing (RTX 20, T4) on. For older ones, run"
+    " `pip install --force-reinstall torch==2.13.0 --index-url https://download.pytorch.org/whl/cu126`"
+)
+
+
+def has_usable_gpu() -> bool:
+    """Says why not, if there is none."""
+    if torch.cuda.is_available():
+        return True
+    if not shutil.which("nvidia-smi"):
+        notice("No GPU is available: running on the CPU.")
+    else:
+        cause = f"needs a GPU and driver for CUDA {torch.version.cuda}" if torch.version.cuda else "has no CUDA"
+        notice(f"Running on the CPU: an NVIDIA driver is installed, but torch {torch.__version__} {cause}. {_BUILDS}")
+    return False
+
+
+def _check_gpu(index: int) -> None:
+    if index >= torch.cuda.device_count():
+        raise UserError(f"--cuda {index}: this machine's GPUs are numbered 0 to {torch.cuda.device_count() - 1}")
+    major, minor = torch.cuda.get_device_capability(index)
+    built = [int(name[3:].rstrip("af")) for name in torch.cuda.get_arch_list() if name.startswith("sm_")]
+    if built and 10 * major + minor < min(built):
+        raise UserError(
+            f"--cuda {index}: this GPU has compute capability {major}.{minor}, and torch {torch.__version__} was built"
+            f" for {min(built) / 10} and up. {_BUILDS}"
+        )
 
 
 def choose_device(cuda: int | None, *, cpu: bool = False, threads: int | None = None) -> torch.device:
     if threads:
         torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # weights that L2 shrinks towards 0 would otherwise slow every product
-    if cuda is None or cpu:
+    if cuda is None or cpu or not has_usable_gpu():
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        print("No GPU is available: running on the CPU.", file=sys.stderr)
-        return torch.device("cpu")
-    if cuda >= torch.cuda.device_count():
-        raise UserError(f"--cuda {cuda}: this machine's GPUs are numbered 0 to {torch.cuda.device_count() - 1}")
+    _check_gpu(cuda)
+    torch.cuda.set_device(cuda)  # or libraries that name no device would take memory on GPU 0
     return torch.device("cuda", cuda)
 
 

@@ -1,5 +1,6 @@
-"""The error that users can fix, and how a script reports it."""
+"""The error that users can fix, notices that they should read, and how a script reports both."""
 
+import signal
 import sys
 from collections.abc import Callable
 
@@ -10,6 +11,7 @@ class UserError(ValueError):
 
 def run_or_exit(main: Callable[[], None]) -> None:
     """Run a script's body. Failures that are not bugs end it with one line and a non-zero status."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that clean-up runs
     try:
         main()
     except (UserError, OSError) as error:
@@ -17,3 +19,7 @@ def run_or_exit(main: Callable[[], None]) -> None:
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         sys.exit(130)
+
+
+def notice(text: str) -> None:
+    print(text, file=sys.stderr)

@@ -1,6 +1,7 @@
 """Writing files so that a crash leaves nothing half-written, and naming them so that text stays text."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import IO, Any
 
 import xxhash
+from filelock import FileLock
 
 from util.errors import UserError
 
@@ -50,6 +52,13 @@ def read_json(path: Path) -> Any:
         raise UserError(f"{path} is not valid JSON: {error}") from error
 
 
+def _remove_abandoned(parent: Path) -> None:
+    """Remove the half-filled folders of processes that were killed, whose locks the system has let go of."""
+    for staged in parent.glob(".partial-*/staged"):  # made only once the lock is held
+        with contextlib.suppress(OSError), FileLock(staged.with_name("lock"), timeout=0):
+            shutil.rmtree(staged.parent)
+
+
 @contextlib.contextmanager
 def new_folder(path: Path) -> Iterator[Path]:
     """Fill a folder that takes the name `path` only once it is whole. Nothing that exists is overwritten."""
@@ -57,15 +66,14 @@ def new_folder(path: Path) -> Iterator[Path]:
         raise UserError(f"{path} already exists; remove it or choose another --out")
     path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=path.parent))
-    try:
-        (scratch / path.name).mkdir()
-        yield scratch / path.name
+    _remove_abandoned(path.parent)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch, FileLock(Path(scratch, "lock")):
+        staged = Path(scratch, "staged")
+        staged.mkdir()
+        yield staged
         if path.exists():
             path.rmdir()
-        (scratch / path.name).rename(path)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        staged.rename(path)
 
 
 def safe_name(text: str) -> str:
@@ -88,3 +96,7 @@ def digest(parts: Iterable[Any]) -> str:
             total.update(part if isinstance(part, bytes | memoryview) else repr(part).encode())
         total.update(b"\0")
     return total.hexdigest()
+
+
+def git_blob_id(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()

@@ -4,9 +4,22 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+from matplotlib import font_manager, get_cachedir
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
+from util.errors import notice
 from util.files import atomic_file
+
+# Matplotlib takes each character from the first font that has it. These come with Linux, Windows and macOS.
+_CHINESE_FONTS = (
+    "Noto Sans CJK SC", "Noto Sans CJK JP", "Noto Sans SC", "Source Han Sans SC", "WenQuanYi Zen Hei",
+    "WenQuanYi Micro Hei", "Droid Sans Fallback", "Microsoft YaHei", "Hiragino Sans GB", "Arial Unicode MS",
+)  # fmt: skip
+_NO_GLYPH = (
+    "some characters are drawn as boxes, for want of a font. For Chinese, Japanese or Korean, install Noto Sans CJK"
+    f" (Debian's fonts-noto-cjk), then delete Matplotlib's list of fonts in {get_cachedir()}"
+)
 
 
 def literal(text: str) -> str:
@@ -29,6 +42,10 @@ def new_figure(rows: int, columns: int, title: str = "", panel: tuple[float, flo
 def save_figure(figure: Figure, path: Path, dpi: int = 130) -> None:
     if path.suffix.lower() not in (".png", ".pdf", ".svg"):
         raise OSError(f"cannot write {path}: a figure's name ends in .png, .pdf or .svg")
-    with atomic_file(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
+    fonts = ["DejaVu Sans", *(name for name in _CHINESE_FONTS if name in font_manager.get_font_names())]
+    for text in figure.findobj(Text):
+        text.set_fontfamily(fonts)
+    with atomic_file(path) as file, warnings.catch_warnings(record=True, action="always") as caught:
         figure.savefig(file, format=path.suffix[1:].lower(), dpi=dpi)
+    for message in dict.fromkeys(_NO_GLYPH if "Glyph" in str(each.message) else str(each.message) for each in caught):
+        notice(f"{path}: {message}")

@@ -3,6 +3,7 @@
 import gzip
 import io
 import warnings
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,14 @@ def load_tensors(path: Path) -> Any:
     content = path.read_bytes()
     try:
         stream = io.BytesIO(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
+        # torch writes a checksum for each tensor, but does not read it. Files from before torch 1.6 have none.
+        if zipfile.is_zipfile(stream) and (member := zipfile.ZipFile(stream).testzip()):
+            raise zipfile.BadZipFile(f"{member} fails its checksum")
+        stream.seek(0)
         with warnings.catch_warnings(action="ignore"):
             return torch.load(stream, map_location="cpu", weights_only=True)
     except Exception as error:  # what a damaged file raises depends on where the damage is
-        raise UserError(f"{path} is truncated or damaged, or holds more than tensors and plain values") from error
+        raise UserError(
+            f"{path} is truncated or damaged, or holds more than tensors and plain values;"
+            " restore it from a copy, or download or train it again"
+        ) from error

@@ -1,6 +1,8 @@
 """Where the public data is, and `CIRS-data.py download`."""
 
+import contextlib
 import dataclasses
+import shutil
 import urllib.parse
 from pathlib import Path
 
@@ -31,21 +33,32 @@ REMOTES = {
 }
 
 
+def _fetch_all(remotes: list[Remote], mirror: str | None, arrived: Path, out: Path) -> list[Path]:
+    def located(remote: Remote) -> Remote:
+        url = f"{mirror.rstrip('/')}/{urllib.parse.quote(remote.name)}" if mirror else remote.url
+        return dataclasses.replace(remote, url=url)
+
+    try:
+        return [fetch(located(remote), arrived) for remote in remotes]
+    except UserError:
+        print(f"To get the data by hand, put these files into {out}, and unpack any zip file there:")
+        print("\n".join(f"  {each.url}  ({each.checksum})" for each in remotes), flush=True)
+        raise
+
+
 def download(options: Download) -> None:
-    out, remotes = Path(options.out or f"data/{options.name}"), REMOTES[options.name]
+    out = Path(options.out or f"data/{options.name}")
+    arrived = out.resolve().with_name(f".{out.resolve().name}.download")  # outlives a failure, to be resumed
     with new_folder(out) as staged:
-        for remote in remotes:
-            if options.mirror:
-                remote = dataclasses.replace(
-                    remote, url=f"{options.mirror.rstrip('/')}/{urllib.parse.quote(remote.name)}"
-                )
-            try:
-                path = fetch(remote, staged)
-            except UserError:
-                print(f"To get the data by hand, put these files into {out}, and unpack any zip file there:")
-                print("\n".join(f"  {each.url}  ({each.checksum})" for each in remotes), flush=True)
-                raise
-            if path.suffix == ".zip":
-                unpack(path, staged)
-                path.unlink()
+        arrived.mkdir(exist_ok=True)
+        try:
+            for path in _fetch_all(REMOTES[options.name], options.mirror, arrived, out):
+                if path.suffix == ".zip":
+                    unpack(path, staged)
+                else:
+                    shutil.copy(path, staged)
+            shutil.rmtree(arrived)
+        finally:
+            with contextlib.suppress(OSError):
+                arrived.rmdir()  # if nothing arrived
     print(f"Downloaded and checked {out}. `CIRS-data.py check --data {out}` shows what it holds.")

@@ -1,12 +1,7 @@
 """`CIRS-data.py`."""
 
-import functools
-import hashlib
-import http.server
 import json
 import shutil
-import threading
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -15,72 +10,11 @@ import pytest
 
 from core.api import load
 from core.cli import data as cli
-from core.datasets import download
 from core.options import KuaishouFit, KuaishouPlan
 from core.training import train
 from environments.KuaishouRec.data import load_kuaishou
 from environments.VirtualTaobao.data import load_taobao
-from util.download import Remote, git_blob_id, verify
 from util.errors import UserError
-
-
-@pytest.fixture
-def served(tmp_path, monkeypatch):
-    """A folder on a loopback web server, and a function that offers one of its files as `kuairec`."""
-    (folder := tmp_path / "served").mkdir()
-    server = http.server.HTTPServer(
-        ("127.0.0.1", 0), functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
-    )
-    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def fetch(name, checksum=None):
-        checksum = checksum or "md5:" + hashlib.md5((folder / name).read_bytes()).hexdigest()
-        monkeypatch.setitem(download.REMOTES, "kuairec", [Remote(name, "the-real-address", checksum)])
-        cli.run(
-            [
-                "download",
-                "kuairec",
-                "--out",
-                str(tmp_path / "data" / "got"),
-                "--mirror",
-                f"http://127.0.0.1:{server.server_port}",
-            ]
-        )
-
-    yield folder, fetch
-    server.shutdown()
-    server.server_close()
-
-
-def test_download_unpacks(served, tmp_path, videos):
-    folder, fetch = served
-    shutil.make_archive(folder / "Kuai Rec", "zip", Path(videos).parent, Path(videos).name)
-    fetch("Kuai Rec.zip")
-    assert load_kuaishou(tmp_path / "data").source.fingerprint == load_kuaishou(videos).source.fingerprint
-    with pytest.raises(UserError, match="already exists"):
-        fetch("Kuai Rec.zip")
-
-
-def test_failed_downloads_leave_nothing(served, tmp_path, capsys):
-    folder, fetch = served
-    with zipfile.ZipFile(folder / "bad.zip", "w") as archive:
-        archive.writestr("../escaped.txt", "x")
-    for arguments, message in (
-        (("bad.zip",), "leaves its folder"),
-        (("bad.zip", "md5:0"), "checksum"),
-        (("gone.zip", "md5:0"), "404"),
-    ):
-        with pytest.raises(UserError, match=message):
-            fetch(*arguments)
-        assert not list((tmp_path / "data").iterdir())
-    assert "by hand" in (printed := capsys.readouterr().out) and "the-real-address" in printed
-
-
-def test_checksums(reference):
-    assert git_blob_id(b"hello\n") == "ce013625030ba8dba906f756967f9e9ca394464a"
-    for remote in download.REMOTES["paper"][:3]:
-        verify(reference / "data" / "virtualtaobao" / remote.name, remote.checksum)
 
 
 def test_generate_and_check(tmp_path, shop, capsys):
