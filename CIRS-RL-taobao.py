@@ -2,7 +2,6 @@
 """Stages 2 and 3 on VirtualTaobao: plan a policy against a user model, and test it in the simulator."""
 
 from core.cli.train import main
-from core.options import TaobaoPlan
 
 if __name__ == "__main__":
-    main(TaobaoPlan)
+    main("CIRS-RL-taobao.py")

@@ -2,7 +2,6 @@
 """Stage 1 on KuaishouEnv: learn a causal user model, or a static baseline, from the log."""
 
 from core.cli.train import main
-from core.options import KuaishouFit
 
 if __name__ == "__main__":
-    main(KuaishouFit)
+    main("CIRS-UserModel-kuaishou.py")

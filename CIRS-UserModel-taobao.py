@@ -2,7 +2,6 @@
 """Stage 1 on VirtualTaobao: learn a causal user model, or a static baseline, from the log."""
 
 from core.cli.train import main
-from core.options import TaobaoFit
 
 if __name__ == "__main__":
-    main(TaobaoFit)
+    main("CIRS-UserModel-taobao.py")

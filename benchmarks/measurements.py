@@ -13,6 +13,8 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import environments  # noqa: F401  (registers them)
+from util.options import Values
+from util.runs import RunFolder
 
 Measured = dict[str, float]
 CPU = torch.device("cpu")
@@ -22,7 +24,7 @@ def peak_gigabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
-def seconds(work: Callable[[], Any]) -> float:
+def seconds(work: Callable[[], object]) -> float:
     began = time.perf_counter()
     work()
     return time.perf_counter() - began
@@ -41,30 +43,34 @@ def matrix_rate() -> Measured:
 
 
 def loading(data: str) -> Measured:
-    from environments.KuaishouRec.data import load_kuaishou, log_exposure
+    from core.user_model.effect import cached_exposure
+    from environments.KuaishouRec.dataset import load_kuaishou
 
     def load() -> None:
         loaded = load_kuaishou(data)
-        log_exposure(loaded.log, loaded.catalogue, tau=1000)
+        cached_exposure(loaded.log, loaded.catalogue.tags, tau=1000)
 
     return {"seconds": seconds(load), "memory": peak_gigabytes()}
 
 
-def user_model(cls: Any, given: dict[str, Any]) -> Measured:
+def user_model(env: str, given: Values) -> Measured:
     """Rows a second for each network of the ensemble, as `result.json` counts them."""
-    from core import evaluation
-    from core.saved import open_run
-    from core.stages import UserModelStage
-    from core.training import train
+    from core import api
+    from core.config.options import FitOptions
+    from core.evaluation.fit_quality import fit_quality
+    from core.evaluation.testing import Tester
+    from core.runs.saved import SavedRun
+    from core.runs.stages import UserModelStage
 
-    folder, result = train(cls, given)
-    memory, run = peak_gigabytes(), open_run(folder, CPU)
-    options: Any = run.options
-    stage = UserModelStage(options, CPU, None)
+    run = api.fit(env, **given)
+    memory, saved, ensemble = peak_gigabytes(), SavedRun(RunFolder(run.path)), run.options["ensemble"]
+    model = saved.model
+    assert isinstance(saved.options, FitOptions) and model
+    stage = UserModelStage(saved.options, CPU)
 
     def test() -> None:
-        stage.task.fit_quality(run.model)
-        evaluation.measure(stage.task, evaluation.play(stage.task, run.agent(stage.task), 200))
+        fit_quality(stage.task, model)
+        Tester(stage.task).score(saved.player(stage.task), 200)
 
     fitter = stage.fitter
     fitter.model.refresh(fitter.log, fitter.rows)
@@ -72,25 +78,28 @@ def user_model(cls: Any, given: dict[str, Any]) -> Measured:
 
     def step() -> int:
         fitter.model.loss(batch).backward()
-        return fitter.batch_size * options.ensemble
+        return fitter.batch_size * ensemble
 
-    rate = options.ensemble * result["timing"]["train_steps"] / result["timing"]["train_seconds"]
+    rate = ensemble * run.result["timing"]["train_steps"] / run.result["timing"]["train_seconds"]
     return {"rate": rate, "memory": memory, "seconds": seconds(test), "operations": _operations(step)}
 
 
-def policy(cls: Any, given: dict[str, Any], epochs: int) -> Measured:
+def policy(env: str, given: Values, epochs: int) -> Measured:
     """Training steps a second, from the first epoch on: collection and updates."""
-    from core.recipes import resolve
-    from core.stages import PolicyStage
+    from core.config.scripts import script_of
+    from core.learners.base import Learner
+    from core.runs.stages import PolicyStage, open_user_model
     from util.compute import choose_device
 
-    options = resolve(cls, given)
-    stage, began = PolicyStage(options, choose_device(options.cuda), None), time.perf_counter()
-    steps = sum(stage.train_epoch(epoch)["steps"] for epoch in range(1, epochs + 1))
-    measured = {"rate": steps / (time.perf_counter() - began), "memory": peak_gigabytes()}
-    stage.planner.options = options.changed(step_per_epoch=1)
-    measured["operations"] = _operations(lambda: int(stage.train_epoch(epochs)["steps"]))
-    return measured
+    options = script_of(env, "RL").resolve(given)
+    assert isinstance(options, Learner.Options)
+    device = choose_device(options.cuda)
+    stage, steps = PolicyStage(options, device, open_user_model(options, device)), list[float]()
+    stage.state()  # as a run does before its first epoch; it builds the optimiser
+    took = seconds(lambda: steps.extend(stage.train_epoch(epoch)["steps"] for epoch in range(1, epochs + 1)))
+    measured = {"rate": sum(steps) / took, "memory": peak_gigabytes()}
+    stage.learner.options = options.changed(step_per_epoch=1)
+    return {**measured, "operations": _operations(lambda: int(stage.train_epoch(epochs)["steps"]))}
 
 
 def gym_steps(name: str, data: str, episodes: int | None) -> Measured:
@@ -109,9 +118,10 @@ def gym_steps(name: str, data: str, episodes: int | None) -> Measured:
 
 
 def serving(run: Path) -> Measured:
-    from core.api import load
+    from core.api import Recommender, load
 
-    recommender: Any = load(run)
+    recommender = load(run)
+    assert isinstance(recommender, Recommender)
     history = [(video, 1.0) for video in recommender.videos[:30]]
     times = sorted(seconds(lambda: recommender.recommend(recommender.users[0], history, 10)) for _ in range(201))
     return {"seconds": times[100]}

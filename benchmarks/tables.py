@@ -10,15 +10,13 @@ import sys
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from benchmarks import measurements as measure
 from benchmarks.measurements import Measured
-from core.options import KuaishouFit, KuaishouPlan, TaobaoFit, TaobaoPlan
 from environments.rules import KUAISHOU, TAOBAO
 from util import flags
+from util.options import Options, option
 from util.text_tables import markdown
 
 ROOT = Path(__file__).parent.parent
@@ -26,20 +24,19 @@ RECIPES = ("tuned", "paper")
 NO_EXITS = {"leave_threshold": 100}
 
 
-@dataclass(kw_only=True)
-class Benchmark(flags.Options):
+class Benchmark(Options):
     """Measure speed and memory. It takes some minutes, and 2 GB of temporary files."""
 
-    taobao_data: str = flags.option("demo", "VirtualTaobao's simulator and a log")
-    cuda: int | None = flags.option(None, "train on this GPU", low=0)
+    taobao_data: str = option("demo", "VirtualTaobao's simulator and a log")
+    cuda: int | None = option(None, "train on this GPU", low=0)
 
 
-def _quietly(function: Callable, *arguments: Any) -> Any:
+def _quietly(function: Callable, *arguments: object) -> Measured:
     with contextlib.redirect_stdout(io.StringIO()):
         return function(*arguments)
 
 
-def alone(function: Callable, *arguments: Any) -> Measured:
+def alone(function: Callable, *arguments: object) -> Measured:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(_quietly, function, *arguments).result()
 
@@ -80,28 +77,28 @@ class _Bench:
         alone(_generate, self.scratch / name, changes)
         return str(self.scratch / name)
 
-    def fit(self, cls: type, data: str, message: str, **given: Any) -> Measured:
+    def fit(self, env: str, data: str, message: str, **given: object) -> Measured:
         given = {"out": self.out, "data": data, "message": message, "cuda": self.options.cuda, **given}
-        return alone(measure.user_model, cls, given)
+        return alone(measure.user_model, env, given)
 
-    def plan(self, cls: type, model: str, epochs: int = 10, **given: Any) -> Measured:
+    def plan(self, env: str, model: str, epochs: int, **given: object) -> Measured:
         given = {"out": self.out, "read_message": model, "exit_rule": "paper", "cuda": self.options.cuda, **given}
-        return alone(measure.policy, cls, given, epochs)
+        return alone(measure.policy, env, given, epochs)
 
     def training(self) -> list[list[str]]:
         taobao = self.options.taobao_data
         self.videos = {
-            each: self.fit(KuaishouFit, self.full, each, recipe=each, epoch=2 - RECIPES.index(each)) for each in RECIPES
+            each: self.fit(KUAISHOU, self.full, each, recipe=each, epoch=2 - RECIPES.index(each)) for each in RECIPES
         }
-        pages = {each: self.fit(TaobaoFit, taobao, each, recipe=each) for each in RECIPES}
+        pages = {each: self.fit(TAOBAO, taobao, each, recipe=each) for each in RECIPES}
 
-        def planned(cls: type, **given: Any) -> dict[str, Measured]:
-            return {each: self.plan(cls, each, recipe=each, **given) for each in RECIPES}
+        def planned(env: str, **given: object) -> dict[str, Measured]:
+            return {each: self.plan(env, each, 10, recipe=each, **given) for each in RECIPES}
 
         work = (
-            ("Taobao RL, 50 turns, steps/s", 1082, planned(TaobaoPlan)),
-            ("Kuaishou RL, 30 turns, steps/s", 1411, planned(KuaishouPlan)),
-            ("Kuaishou RL, 100 full turns, steps/s", 127, planned(KuaishouPlan, max_turn=100, **NO_EXITS)),
+            ("Taobao RL, 50 turns, steps/s", 1082, planned(TAOBAO)),
+            ("Kuaishou RL, 30 turns, steps/s", 1411, planned(KUAISHOU)),
+            ("Kuaishou RL, 100 full turns, steps/s", 127, planned(KUAISHOU, max_turn=100, **NO_EXITS)),
             ("Kuaishou stage 1, rows/s a model", 72_000, self.videos),
             ("Taobao stage 1, rows/s a model", 30_000, pages),
         )
@@ -133,16 +130,16 @@ class _Bench:
             )
             rows.append([f"{name}, make, steps/s", "", _rate(alone(measure.gym_steps, name, data, None))])
             rows.append([f"{name}, stock Tianshou PPO, training steps/s", "", _rate(alone(_peer, name, data))])
-        for cls in (TaobaoPlan, KuaishouPlan):
+        for script in ("CIRS-RL-taobao.py", "CIRS-RL-kuaishou.py"):
             arguments = "--out", self.out, "--read_message", "tuned", "--epoch", "1"
             rows.append(
                 [
-                    f"{cls.script()}, start to first epoch",
+                    f"{script}, start to first epoch",
                     "7 to 27 s",
-                    _time(measure.first_line(ROOT / cls.script(), *arguments)),
+                    _time(measure.first_line(ROOT / script, *arguments)),
                 ]
             )
-        rows.append(["--help", "", _time(measure.first_line(ROOT / KuaishouPlan.script(), "--help"))])
+        rows.append(["--help", "", _time(measure.first_line(ROOT / "CIRS-RL-kuaishou.py", "--help"))])
         served = alone(measure.serving, Path(self.out, KUAISHOU, "CIRS", "CIRS"))
         return [*rows, ["core.api: one user with 30 turns of history", "", f"{1000 * served['seconds']:.2g} ms"]]
 
@@ -152,10 +149,10 @@ class _Bench:
             self.data("narrow", videos=1073, env_videos=333, rows=200_000),
         )
         small_load = alone(measure.loading, tenth)
-        self.fit(KuaishouFit, narrow, "narrow", epoch=1)
+        self.fit(KUAISHOU, narrow, "narrow", epoch=1)
 
-        def rl(model: str = "tuned", **given: Any) -> str:
-            return _rate(self.plan(KuaishouPlan, model, 3, **NO_EXITS, **given))
+        def rl(model: str = "tuned", **given: object) -> str:
+            return _rate(self.plan(KUAISHOU, model, 3, **NO_EXITS, **given))
 
         usual = rl()
         return [
@@ -164,14 +161,12 @@ class _Bench:
             ["turns, 30 to 300: RL steps/s", usual, rl(max_turn=300)],
             ["episodes a collection, 100 to 1,000: RL steps/s", usual, rl(episode_per_collect=1000)],
             ["log, 1.25M to 12.5M rows: first load", _time(small_load), _time(first_load)],
-            ["log: stage 1 rows/s", _rate(self.fit(KuaishouFit, tenth, "tenth", epoch=2)), _rate(self.videos["tuned"])],
+            ["log: stage 1 rows/s", _rate(self.fit(KUAISHOU, tenth, "tenth", epoch=2)), _rate(self.videos["tuned"])],
         ]
 
 
 def main() -> None:
-    options = Benchmark(
-        **flags.parse(Benchmark, sys.argv[1:], prog="python -m benchmarks", about=Benchmark.__doc__ or "")
-    )
+    options = Benchmark(**flags.parse_or_help(Benchmark, sys.argv[1:], "python -m benchmarks"))
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CIRS_CACHE"] = str(Path(scratch, "cache"))
         bench = _Bench(options, Path(scratch))

@@ -1,42 +1,25 @@
-"""Parts that users choose by name, and can add to with `--plugin FILE`."""
+"""Parts that users choose by name. A plugin, or a notebook, adds to them as the built-in ones do."""
 
-import runpy
-from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any, TypeVar
+from environments.rules import CATALOGUE, DATASETS, EXIT_RULES, WEIGHTS
+from util.options import Options, option
+from util.registry import Part, Registry
 
-from util.errors import UserError
+__all__ = [
+    "CATALOGUE", "DATASETS", "EXIT_RULES", "HEADS", "KUAISHOU_MODELS", "LEARNERS", "METHODS", "METRICS", "REGISTRIES",
+    "REWARD_TERMS", "TAOBAO_MODELS", "TRACKERS", "WEIGHTS", "Options", "Part", "option",
+]  # fmt: skip
 
-T = TypeVar("T")
-
-
-class Registry:
-    def __init__(self, kind: str) -> None:
-        self.kind = kind
-        self.entries: dict[str, Any] = {}
-
-    def register(self, name: str) -> Callable[[T], T]:
-        def add(entry: T) -> T:
-            self.entries[name] = entry
-            return entry
-
-        return add
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in self.entries:
-            raise UserError(f"there is no {self.kind} {name!r}; choose from {', '.join(self.entries)}, or add --plugin")
-        return self.entries[name]
-
-
-TAOBAO_MODELS = Registry("Taobao user model")
-KUAISHOU_MODELS = Registry("Kuaishou user model")
-TRACKERS = Registry("tracker")
+TAOBAO_MODELS = Registry("Taobao user model", WEIGHTS)
+KUAISHOU_MODELS = Registry("catalogue user model", CATALOGUE)  # for KuaishouEnv and every other catalogue
+USER_MODELS = {WEIGHTS: TAOBAO_MODELS, CATALOGUE: KUAISHOU_MODELS}
+PLANNING_REWARDS = Registry("reward")  # one for each kind of environment
 REWARD_TERMS = Registry("reward term")
+TRACKERS = Registry("tracker")
+HEADS = Registry("head")
+LEARNERS = Registry("learner")
+METHODS = Registry("named method")
+METRICS = Registry("metric")
 
-
-def load_plugins(paths: Iterable[str]) -> None:
-    """Run the files that the user names. A saved run never causes this by itself: opening one runs no code."""
-    for path in paths:
-        if not Path(path).is_file():
-            raise UserError(f"--plugin {path}: there is no such file")
-        runpy.run_path(path)
+REGISTRIES = (
+    TAOBAO_MODELS, KUAISHOU_MODELS, REWARD_TERMS, TRACKERS, HEADS, LEARNERS, METHODS, EXIT_RULES, METRICS, DATASETS,
+)  # fmt: skip

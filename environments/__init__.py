@@ -2,15 +2,11 @@
 
 import gymnasium
 
-from environments.rules import KUAISHOU, TAOBAO
+from environments.rules import KUAISHOU, TAOBAO, register_catalogue
 
+register_catalogue(KUAISHOU)
 gymnasium.register(
     TAOBAO,
     entry_point="environments.VirtualTaobao.gym:TaobaoEnv",
     vector_entry_point="environments.VirtualTaobao.gym:TaobaoVectorEnv",
-)
-gymnasium.register(
-    KUAISHOU,
-    entry_point="environments.KuaishouRec.gym:KuaishouEnv",
-    vector_entry_point="environments.KuaishouRec.gym:KuaishouVectorEnv",
 )

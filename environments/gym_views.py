@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
 
 from environments.rules import Rules
 from environments.sources import DEMO
 from environments.world import World
 from util.errors import notice
+
+Info = dict[str, Any]  # as Gymnasium has it
 
 if hasattr(os, "register_at_fork"):
     # `AsyncVectorEnv` forks. A child that asked for the threads which torch started in its parent would wait for ever.
@@ -38,7 +41,7 @@ class Adapter(ABC):
     def allocate(self, episodes: int) -> None: ...
 
     @abstractmethod
-    def checked(self, actions: Any, episodes: int) -> np.ndarray:
+    def checked(self, actions: ArrayLike, episodes: int) -> np.ndarray:
         """A copy of the actions as they will be played. Raises ValueError for invalid ones."""
 
     @abstractmethod
@@ -63,6 +66,7 @@ class _Batch:
         self.adapter, self.world, self.episodes = adapter, adapter.world, episodes
         self.generator = self.world.generator = torch.Generator()
         self.generator.seed()
+        self.world.warn_of_idle_rule()
         self.rewards = np.zeros(episodes, np.float32)
         self.left = np.zeros(episodes, bool)
         adapter.allocate(episodes)
@@ -82,7 +86,7 @@ class _Batch:
         self.world.restart(torch.from_numpy(rows))
         self.adapter.forget(rows)
 
-    def step(self, actions: Any, restart: np.ndarray | None = None) -> np.ndarray:
+    def step(self, actions: ArrayLike, restart: np.ndarray | None = None) -> np.ndarray:
         """Play a turn, then begin new episodes in the rows `restart`. Returns the observations."""
         actions = self.adapter.checked(actions, self.episodes)
         with torch.inference_mode():
@@ -108,15 +112,15 @@ class SingleView(gymnasium.Env):
         self._batch, self.render_mode = _Batch(adapter, 1, render_mode), render_mode
         self.observation_space, self.action_space = adapter.observation_space, adapter.action_space
 
-    def _info(self, observation: np.ndarray) -> dict[str, Any]:
+    def _info(self, observation: np.ndarray) -> Info:
         return {key: values.item() for key, values in self._batch.adapter.info(observation).items()}
 
-    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, dict[str, Any]]:
+    def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[np.ndarray, Info]:
         super().reset(seed=seed)
         observation = self._batch.reset(seed)
         return observation[0], self._info(observation)
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+    def step(self, action: ArrayLike) -> tuple[np.ndarray, float, bool, bool, Info]:
         batch = self._batch
         observation = batch.step(action)
         truncated = batch.world.turn.item() >= batch.world.rules.max_turn
@@ -137,7 +141,7 @@ class VectorView(VectorEnv):
         self._ended: np.ndarray = np.empty(0, np.int64)
         self._begun = False
 
-    def _info(self, observation: np.ndarray) -> dict[str, Any]:
+    def _info(self, observation: np.ndarray) -> Info:
         info = self._batch.adapter.info(observation)
         return info | {f"_{key}": np.ones(self.num_envs, bool) for key in info}
 
@@ -148,7 +152,7 @@ class VectorView(VectorEnv):
 
     def reset(
         self, *, seed: int | Sequence[int | None] | None = None, options: dict | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
+    ) -> tuple[np.ndarray, Info]:
         """With a list of seeds, each episode begins as a single environment with its seed would."""
         seeds, shared_seed = (None, seed) if seed is None or isinstance(seed, int) else (seed, None)
         if seeds is not None and len(seeds) != self.num_envs:
@@ -162,13 +166,13 @@ class VectorView(VectorEnv):
             rows = self._masked_rows(np.asarray(mask))
             batch.restart(rows, shared_seed)
         if seeds is not None:
-            for row in rows:
-                batch.restart(np.array([row]), None if seeds[row] is None else int(seeds[row]))
+            for row, own in ((row, seeds[row]) for row in rows.tolist()):
+                batch.restart(np.array([row]), None if own is None else int(own))
         self._begun, self._ended = True, np.setdiff1d(self._ended, rows)
         observation = batch.world.observe().numpy()
         return observation, self._info(observation)
 
-    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, Info]:
         batch = self._batch
         observation = batch.step(actions, self._ended)
         truncated = batch.world.turn.numpy() >= batch.world.rules.max_turn

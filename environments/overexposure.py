@@ -6,7 +6,6 @@ Satisfaction is interest / (1 + e), where e is S times a weight for the user and
 import functools
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +16,7 @@ from util.errors import UserError
 HORIZON = 20  # in units of tau: older terms are below exp(-20), since tag distances are at least 1
 MAX_PAIRS = 10**11
 _ROWS_A_TASK = 2**16
+Array = np.ndarray
 
 
 def jaccard(first: Tensor, second: Tensor) -> Tensor:
@@ -44,21 +44,25 @@ def over_sessions(page: np.ndarray, action: np.ndarray, tau: float) -> np.ndarra
     return total.astype(np.float32)
 
 
-def _windows(user: Any, time: Any, reach: float, first: Any) -> int:
-    """Fill in the first earlier row that counts for each row, and return the number of pairs."""
-    start = pairs = 0
+def _windows(user: Array, time: Array, reach: float, ties: bool, first: Array, end: Array) -> int:
+    """Fill in the range of earlier rows that count for each row, and return the number of pairs."""
+    start = instant = pairs = 0
     for row in range(len(user)):
         while start < row and not (user[start] == user[row] and time[row] - time[start] <= reach):
             start += 1
-        first[row] = start
-        pairs += row - start
+        if ties or user[instant] != user[row] or time[instant] != time[row]:
+            instant = row
+        first[row], end[row] = start, instant
+        pairs += instant - start
     return pairs
 
 
-def _scan(begin: int, first: Any, time: Any, video: Any, bits: Any, sizes: Any, tau: float, out: Any) -> None:
+def _scan(
+    begin: int, first: Array, end: Array, time: Array, video: Array, bits: Array, sizes: Array, tau: float, out: Array
+) -> None:
     for row in range(begin, min(begin + _ROWS_A_TASK, len(first))):
         this, terms, moment = video[row], 0.0, 0.0
-        for earlier in range(first[row], row):
+        for earlier in range(first[row], end[row]):
             other, shared = video[earlier], 0
             for word in range(bits.shape[1]):
                 both = bits[this, word] & bits[other, word]
@@ -83,22 +87,23 @@ def _compiled(function: Callable) -> Callable:
 
 
 def over_log(
-    user: np.ndarray, time: np.ndarray, video: np.ndarray, tags: np.ndarray, tau: float
+    user: np.ndarray, time: np.ndarray, video: np.ndarray, tags: np.ndarray, tau: float, *, ties: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """S and d log S / d log tau for each row of a Kuaishou log that is sorted by user, then time.
+    """S and d log S / d log tau for each row of a catalogue's log that is sorted by user, then time.
 
-    `tags` is [videos, tags]. Time is in seconds, a gap of 0 counts as 1, and a row without a time has S = 0.
+    `tags` is [videos, tags]. Time is in seconds, and a row without a time has S = 0. Rows of one instant have no
+    order, so none exposes another. With `ties` they count in the order given, 1 second apart, as in the authors' code.
     """
-    out, first = np.zeros((2, len(user)), np.float32), np.empty(len(user), np.int32)
+    out, (first, end) = np.zeros((2, len(user)), np.float32), np.empty((2, len(user)), np.int32)
     if tau > 0:
         padded = np.pad(tags.astype(bool), ((0, 0), (0, -tags.shape[1] % 32)))
         bits = np.packbits(padded, axis=1).view(np.uint32).astype(np.int64)
-        if _compiled(_windows)(user, time, float(HORIZON * tau), first) > MAX_PAIRS:
+        if _compiled(_windows)(user, time, float(HORIZON * tau), ties, first, end) > MAX_PAIRS:
             raise UserError(
                 f"over {MAX_PAIRS:.0e} pairs of one user's rows lie within {HORIZON} tau of each other;"
                 " check the timestamps, or lower --tau"
             )
-        scan, inputs = _compiled(_scan), (first, time, video, bits, tags.sum(1, dtype=np.int64), float(tau), out)
+        scan, inputs = _compiled(_scan), (first, end, time, video, bits, tags.sum(1, dtype=np.int64), float(tau), out)
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             list(threads.map(lambda begin: scan(begin, *inputs), range(0, len(user), _ROWS_A_TASK)))
     return out[0], out[1]

@@ -4,10 +4,9 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from util.errors import UserError, notice
-from util.files import read_json
+from util.files import Stored, read_json
 
 DEMO = "demo"
 LABEL_FILE = "cirs-data.json"
@@ -39,7 +38,7 @@ class Found:
 
     files: dict[str, Path]
     path: str
-    label: dict[str, Any]
+    label: Stored
 
     @property
     def name(self) -> str:

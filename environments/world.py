@@ -1,12 +1,15 @@
-"""What both environments share: a batch of episodes that advances by one tensor operation a turn."""
+"""What all environments share: a batch of episodes that advances by one tensor operation a turn."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from environments.rules import Rules
+from environments.exits import ExitRule
+from environments.rules import EXIT_RULES, Rules
+from util.errors import notice
 
 
 class Reward(Protocol):
@@ -16,7 +19,8 @@ class Reward(Protocol):
     def memory(self) -> int:
         """How many earlier actions it reads from `world.recent`."""
 
-    def __call__(self, world: Any, action: Tensor, /) -> Tensor: ...
+    def __call__(self, world: Any, action: Tensor, /) -> Tensor:
+        """[episodes]. Each source takes the subclass of `World` that it was written for."""
 
 
 def take(values: Tensor, rows: Tensor | None) -> Tensor:
@@ -29,7 +33,7 @@ def spread(values: Tensor, rows: Tensor | None, episodes: int) -> Tensor:
 
 
 class World(ABC):
-    """Episodes of one environment. Nothing here reads a tensor's value, so a GPU never waits for the host.
+    """Episodes of one environment. Stepping reads no tensor's value, so a GPU never waits for the host.
 
     user: [episodes, ...]
     turn: [episodes], the number of turns played
@@ -38,6 +42,7 @@ class World(ABC):
     rows: the episodes that still count, if a caller has said so. Work on the others may be skipped
     """
 
+    kind: ClassVar[str]
     user: Tensor
     turn: Tensor
     recent: Tensor
@@ -45,16 +50,22 @@ class World(ABC):
     rows: Tensor | None
 
     def __init__(self, rules: Rules, reward: Reward, blank: Tensor) -> None:
-        self.rules, self.reward, self.blank, self.device = rules, reward, blank, blank.device
-        self.memory = max(rules.num_leave_compute, min(reward.memory, rules.max_turn))
+        self.reward, self.blank, self.device = reward, blank, blank.device
         self.generator: torch.Generator | None = None  # None is torch's global stream
+        self.set_rules(rules)
+
+    def set_rules(self, rules: Rules) -> None:
+        """For the episodes of the next `reset`."""
+        self.rules = rules
+        self.exit_rule: ExitRule[World] = EXIT_RULES.find(rules.exit_rule, self.kind, ExitRule)(rules, self)
+        self.memory = max(1, self.exit_rule.memory, min(self.reward.memory, rules.max_turn))
+
+    def warn_of_idle_rule(self) -> None:
+        if caveat := self.exit_rule.caveat(self):
+            notice(f"The exit rule {caveat}.")
 
     @abstractmethod
     def draw_users(self, count: int) -> Tensor: ...
-
-    @abstractmethod
-    def leaves(self, candidates: Tensor) -> Tensor:
-        """The exit rule: [episodes, candidates], for candidate actions [episodes or 1, candidates, ...]."""
 
     @abstractmethod
     def distances(self, candidates: Tensor) -> Tensor:
@@ -63,26 +74,41 @@ class World(ABC):
     @abstractmethod
     def observe(self) -> Tensor: ...
 
+    @abstractmethod
+    def describe(self, action: Tensor) -> dict[str, str]:
+        """One action, for a reader."""
+
+    @abstractmethod
+    def export(self, user: Tensor, action: Tensor, played: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        """Episodes' users and actions, as the data files spell them."""
+
+    def leaves(self, candidates: Tensor) -> Tensor:
+        """The exit rule: [episodes, candidates], for candidate actions [episodes or 1, candidates, ...]."""
+        return self.exit_rule.leaves(self, candidates)
+
     def reset(self, user: Tensor) -> None:
         """Begin one episode for each user."""
         self.user, self.rows, self.steps = user, None, 0
         self.turn = torch.zeros(user.shape[0], dtype=torch.long, device=self.device)
         self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape).clone()
+        self.exit_rule.begin(self, None)
 
     def restart(self, rows: Tensor) -> None:
         """Begin new episodes, with new users, in some rows of the batch."""
         self.user.index_copy_(0, rows, self.draw_users(rows.shape[0]))
         self.turn.index_fill_(0, rows, 0)
         self.recent[rows] = self.blank
+        self.exit_rule.begin(self, rows)
 
     def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """Play one turn. Returns the reward and whether the user leaves, both [episodes]."""
         reward = self.reward(self, action)
         shown = action.unsqueeze(1)
-        left = self.leaves(shown).squeeze(1)
+        left = self.exit_rule.leaves(self, shown).squeeze(1)
         self.recent = torch.cat((shown, self.recent[:, :-1]), 1) if self.memory > 1 else shown.clone()
         self.turn.add_(1)
         self.steps += 1
+        self.exit_rule.record(self, action, reward)
         return reward, left
 
     def window(self, turns: int) -> Tensor:

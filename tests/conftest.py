@@ -6,13 +6,21 @@ from pathlib import Path
 
 import pytest
 import torch
+from helpers import KUAISHOU_FIT, KUAISHOU_PLAN, ROOT, TAOBAO_FIT, TAOBAO_PLAN, train
 
-from core.options import KuaishouFit, KuaishouPlan, TaobaoFit, TaobaoPlan
-from core.training import train
+from core.registry import REGISTRIES
 from environments.KuaishouRec import demo as kuaishou_demo
 from environments.VirtualTaobao import demo as taobao_demo
+from util import plugins
 
-ROOT = Path(__file__).parent.parent
+
+@pytest.fixture(autouse=True)
+def _own_registries(monkeypatch):
+    """What a test registers is forgotten after it."""
+    for registry in REGISTRIES:
+        monkeypatch.setattr(registry, "entries", dict(registry.entries))
+    yield
+    plugins.LOADED.clear()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -56,7 +64,7 @@ def shop(tmp_path_factory):
 def runs(tmp_path_factory, videos, shop):
     """A folder with a short run of both stages on both tiny data sets, under the default names."""
     out = str(tmp_path_factory.mktemp("runs"))
-    for fit, plan, data in ((KuaishouFit, KuaishouPlan, videos), (TaobaoFit, TaobaoPlan, shop)):
+    for fit, plan, data in ((KUAISHOU_FIT, KUAISHOU_PLAN, videos), (TAOBAO_FIT, TAOBAO_PLAN, shop)):
         train(fit, {"out": out, "data": data, "epoch": 6, "max_turn": 12, "num_trajectory": 20})
         train(plan, {"out": out, "epoch": 2, "max_turn": 12, "step_per_epoch": 3000, "is_save": True})
     return Path(out)

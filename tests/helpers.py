@@ -1,15 +1,46 @@
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
 
-from core.rollout import Episodes
-from environments.KuaishouRec.dataset import Catalogue, Log
+from core import api
+from core.config.scripts import SCRIPTS
+from core.evaluation.metrics import AllMetrics
+from core.runs.stages import PolicyStage, open_user_model
+from environments.catalogue.data import Catalogue, Log
+from environments.rollout import Episodes
+from environments.rules import resolve_rules
 from util.runs import RunFolder
 from util.tensors import load_tensors
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
+TAOBAO_FIT, KUAISHOU_FIT, TAOBAO_PLAN, KUAISHOU_PLAN = SCRIPTS.values()
+
+
+def options_of(script, **given):
+    return script.resolve(given)
+
+
+def rules_of(cls, **given):
+    return resolve_rules(cls, given)
+
+
+def train(script, given):
+    """The folder and the result of a run."""
+    run = (api.fit if script.own.stage == "UserModel" else api.plan)(script.own.specs["env"].default, **given)
+    return RunFolder(run.path), run.result
+
+
+def stage_of(runs, script, **given):
+    """A policy that is ready to train against one of the user models in `runs`."""
+    options = script.resolve({"out": runs, "max_turn": 12, "step_per_epoch": 2500, **given})
+    return PolicyStage(options, CPU, open_user_model(options, CPU))
+
+
+def metrics_of(catalogue, log, **given):
+    return AllMetrics(KUAISHOU_PLAN.resolve(given), SimpleNamespace(catalogue=catalogue, log=log))
 
 
 def catalogue_of(tag_lists, users=3, env_videos=None, env_users=None):

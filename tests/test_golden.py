@@ -5,15 +5,26 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import catalogue_of, episodes_of, golden_catalogue, log_of, step_through
+from helpers import (
+    KUAISHOU_PLAN,
+    TAOBAO_PLAN,
+    catalogue_of,
+    episodes_of,
+    golden_catalogue,
+    log_of,
+    metrics_of,
+    options_of,
+    rules_of,
+    step_through,
+)
 from pytest import approx
 
-from core.metrics import VideoMetrics, dominant_tags, episode_metrics
-from core.options import KuaishouPlan, TaobaoPlan
-from core.planning import KuaishouReward, TaobaoReward
+from core.evaluation.metrics import dominant_tags
+from core.planning.catalogue import CatalogueReward
+from core.planning.taobao import TaobaoReward
 from environments import overexposure
-from environments.KuaishouRec.world import KuaishouWorld, MatrixReward
-from environments.rules import KuaishouRules, TaobaoRules
+from environments.catalogue.world import CatalogueWorld, MatrixReward
+from environments.rules import CatalogueRules, TaobaoRules
 from environments.VirtualTaobao.data import load_simulator
 from environments.VirtualTaobao.simulator import ATTRIBUTE_SIZES
 from environments.VirtualTaobao.world import TaobaoWorld
@@ -63,7 +74,7 @@ def test_taobao_exit(golden, simulator):
     user = simulator.draw_users(1)[0]
     for case in golden("taobao_exit"):
         for rule, key in (("bubble", "leave_readme"), ("paper", "leave")):
-            world = TaobaoWorld(simulator, TaobaoRules(exit_rule=rule, **settings(case)))
+            world = TaobaoWorld(simulator, rules_of(TaobaoRules, exit_rule=rule, **settings(case)))
             left = step_through(world, user, torch.tensor(case["actions"]).float())[1]
             assert left == case[key], case["kind"]
         assert done(left, case["max_turn"]) == case["done"]
@@ -75,7 +86,7 @@ def test_kuaishou_exit(golden):
     reward = MatrixReward(torch.tensor(stored["catalogue"]["watch_ratio"], dtype=torch.float64))
     for case in stored["cases"]:
         for rule, key in (("bubble", "leave_readme"), ("paper", "leave")):
-            world = KuaishouWorld(catalogue, KuaishouRules(exit_rule=rule, **settings(case)), reward)
+            world = CatalogueWorld(catalogue, rules_of(CatalogueRules, exit_rule=rule, **settings(case)), reward)
             rewards, left = step_through(world, case["user"], case["actions"])
             assert left == case[key], case["kind"]
         assert (rewards, done(left, case["max_turn"])) == (approx(case["reward"], abs=1e-9), case["done"])
@@ -91,7 +102,7 @@ def test_exposure_of_logs(golden):
     log = log_of(kuaishou["user"], kuaishou["item"], time=kuaishou["timestamp"])
     for case in kuaishou["cases"]:
         found, _ = overexposure.over_log(
-            log.user, log.time, log.video, catalogue_of(kuaishou["tags_by_raw_id"]).tags, case["tau"]
+            log.user, log.time, log.video, catalogue_of(kuaishou["tags_by_raw_id"]).tags, case["tau"], ties=True
         )
         assert found == approx(case["exposure"], rel=1e-6, abs=1e-8)  # stored in single precision
 
@@ -118,9 +129,11 @@ def test_kuaishou_planning(golden):
     )
     for case in stored["cases"]:
         given = {name: case[name] for name in ("version", "tau", "gamma_exposure", "r_decay")}
-        options = KuaishouPlan(exit_rule="paper", is_ab=case["use_alpha_beta"], **given)
+        options = options_of(KUAISHOU_PLAN, exit_rule="paper", is_ab=case["use_alpha_beta"], **given)
         check_planning(
-            KuaishouWorld(model.catalogue, options, KuaishouReward(model, options)), case, torch.tensor(case["actions"])
+            CatalogueWorld(model.catalogue, options, CatalogueReward(options, model)),
+            case,
+            torch.tensor(case["actions"]),
         )
 
 
@@ -140,11 +153,14 @@ def test_taobao_planning(golden, simulator):
                 name: value[:turns] if name != "user" and isinstance(value, list) else value
                 for name, value in case.items()
             }
-        options = TaobaoPlan(
-            exit_rule="paper", caution=0, **{name: case[name] for name in ("version", "tau", "gamma_exposure")}
+        options = options_of(
+            TAOBAO_PLAN,
+            exit_rule="paper",
+            caution=0,
+            **{name: case[name] for name in ("version", "tau", "gamma_exposure")},
         )
         seen.clear()
-        world = TaobaoWorld(simulator, options, TaobaoReward(SimpleNamespace(interest=interest, anchor=0), options))
+        world = TaobaoWorld(simulator, options, TaobaoReward(options, SimpleNamespace(interest=interest, anchor=0)))
         check_planning(world, case, torch.tensor(case["actions"]).float())
         assert np.array(seen[: len(case["actions"])]) == approx(np.array(case["model_dynamic_input"]), abs=1e-4)
 
@@ -158,7 +174,7 @@ def test_metrics(golden):
         episodes = episodes_of(
             *zip(*((each["user"], each["actions"]) for each in case["episodes"]), strict=True), matrix
         )
-        found = {**episode_metrics(episodes), **VideoMetrics(catalogue, log, case["top_rate"], 100)(episodes)}
+        found = metrics_of(catalogue, log, top_rate=case["top_rate"])(episodes)
         expected = {**case["result"], "MCD": case["result"]["ifeat_feat"]}
         for name in ("R_tra", "len_tra", "ctr", "CV", "CV_turn", "MCD"):
             assert found[name] == approx(float(expected[name]), abs=1e-5), (name, case["top_rate"])

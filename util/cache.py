@@ -5,7 +5,6 @@ import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import platformdirs
@@ -14,7 +13,7 @@ from filelock import FileLock
 from util.errors import UserError
 from util.files import atomic_file, digest, new_folder
 
-Arrays = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 
 def cache_root() -> Path:
@@ -36,14 +35,14 @@ def fingerprint(arrays: Iterable[np.ndarray]) -> str:
     return digest(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data for array in arrays)[:16]
 
 
-def cached_arrays(name: str, key: Iterable[Any], build: Callable[[], Arrays]) -> Arrays:
+def cached_arrays(name: str, key: Iterable[object], build: Callable[[], Arrays]) -> Arrays:
     """What `build` returns, stored under the content of `key` (paths stand for their bytes)."""
     path = cache_root() / f"{name}-{digest(key)}.npz"
     with _locked(path):
         # A damaged archive fails in many ways: a bad checksum, a bad header, a bad directory entry.
         with contextlib.suppress(Exception), np.load(path, allow_pickle=False) as stored:
             return {name: stored[name] for name in stored["names"].tolist()}
-        arrays = {name: np.asarray(value) for name, value in build().items()}
+        arrays = build()
         with atomic_file(path) as file:
             np.savez(file, allow_pickle=False, names=list(arrays), **arrays)
         return arrays

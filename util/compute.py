@@ -25,7 +25,7 @@ def has_usable_gpu() -> bool:
     return False
 
 
-def _check_gpu(index: int) -> None:
+def check_gpu(index: int) -> None:
     if index >= torch.cuda.device_count():
         raise UserError(f"--cuda {index}: this machine's GPUs are numbered 0 to {torch.cuda.device_count() - 1}")
     major, minor = torch.cuda.get_device_capability(index)
@@ -43,9 +43,18 @@ def choose_device(cuda: int | None, *, cpu: bool = False, threads: int | None = 
     torch.set_flush_denormal(True)  # weights that L2 shrinks towards 0 would otherwise slow every product
     if cuda is None or cpu or not has_usable_gpu():
         return torch.device("cpu")
-    _check_gpu(cuda)
+    check_gpu(cuda)
     torch.cuda.set_device(cuda)  # or libraries that name no device would take memory on GPU 0
     return torch.device("cuda", cuda)
+
+
+def _seed_for(seed: int, *purpose: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:7])
+
+
+def stream(seed: int, *purpose: object) -> torch.Generator:
+    """A generator on the CPU for one purpose, apart from torch's own."""
+    return torch.Generator().manual_seed(_seed_for(seed, *purpose))
 
 
 def reseed(seed: int, *purpose: object) -> None:
@@ -54,4 +63,4 @@ def reseed(seed: int, *purpose: object) -> None:
     Each stream depends on the seed and the purpose alone. So tests cannot disturb training, and a resumed run draws
     what an unbroken one would.
     """
-    torch.manual_seed(int.from_bytes(hashlib.sha256(repr((seed, *purpose)).encode()).digest()[:7]))
+    torch.manual_seed(_seed_for(seed, *purpose))

@@ -18,6 +18,7 @@ from filelock import FileLock
 from util.errors import UserError
 
 MAX_NAME_BYTES = 200
+Stored = dict[str, Any]  # what `json` or `torch.load` gives back
 
 
 @contextlib.contextmanager
@@ -41,11 +42,11 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def write_json(path: Path, value: Any) -> None:
+def write_json(path: Path, value: object) -> None:
     write_text(path, json.dumps(value, indent=1, ensure_ascii=False) + "\n")
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Path) -> Stored:
     try:
         return json.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
@@ -84,7 +85,7 @@ def safe_name(text: str) -> str:
     return name
 
 
-def digest(parts: Iterable[Any]) -> str:
+def digest(parts: Iterable[object]) -> str:
     """A checksum of files (given as paths), byte buffers and plain values."""
     total = xxhash.xxh3_128()
     for part in parts:

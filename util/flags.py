@@ -1,111 +1,22 @@
-"""Typed, self-checking option classes, and the command line that they define. Free of torch, so `--help` is quick."""
+"""Options as a command line."""
 
 import argparse
-import dataclasses
-import math
-import types
-import typing
+import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NoReturn, Self, TypeVar
+from typing import NoReturn
 
 from util.errors import UserError
+from util.options import AUTO, Options, Spec, Values, shown
 
-T = TypeVar("T")
-AUTO = "auto"
-
-
-@dataclass(frozen=True)
-class Spec:
-    """All that is known of one option. `above` is an exclusive lower bound; `off` names a switch's opposite."""
-
-    help: str
-    choices: Sequence[Any] | None = None
-    low: float | None = None
-    above: float | None = None
-    high: float | None = None
-    off: str | None = None
-    positional: bool = False
-    kind: type = str
-    many: bool = False
-    optional: bool = False
-    default: Any = None
-
-    def fault(self, value: Any) -> str | None:
-        """What `value` should have been, or None if it is acceptable."""
-        if self.choices is not None and value not in self.choices:
-            return "one of " + ", ".join(map(str, self.choices))
-        if self.kind not in (int, float):
-            return None
-        if not math.isfinite(value) or (self.kind is int and value != int(value)):
-            return "a whole number" if self.kind is int else "a finite number"
-        if self.low is not None and value < self.low:
-            return f"at least {self.low:,}"
-        if self.above is not None and value <= self.above:
-            return f"above {self.above:,}"
-        if self.high is not None and value > self.high:
-            return f"at most {self.high:,}"
-        return None
+Specs = Mapping[str, Spec]
 
 
-def option(default: T, help: str, **limits: Any) -> T:
-    """Declare a field of an `Options` class. A subclass may give the field a bare new default."""
-    return dataclasses.field(default=default, metadata={"spec": Spec(help, **limits)})
-
-
-def specs(cls: type) -> dict[str, Spec]:
-    """The options of a class by name, in the order in which they were declared."""
-    found = {}
-    for field in dataclasses.fields(cls):
-        declared = (getattr(base, "__dataclass_fields__", {}).get(field.name) for base in cls.__mro__)
-        spec = next(each.metadata["spec"] for each in declared if each and each.metadata)
-        kind: Any = field.type
-        if optional := isinstance(kind, types.UnionType):
-            kind = typing.get_args(kind)[0]
-        if many := typing.get_origin(kind) is tuple:
-            kind = typing.get_args(kind)[0]
-        found[field.name] = dataclasses.replace(spec, kind=kind, many=many, optional=optional, default=field.default)
-    return found
-
-
-@dataclass(kw_only=True)
-class Options:
-    """Base of option classes: values are checked on construction, whether they come from flags or from Python."""
-
-    def __post_init__(self) -> None:
-        for name, spec in specs(type(self)).items():
-            value = getattr(self, name)
-            if value is None and spec.optional:
-                continue
-            if spec.many:
-                setattr(self, name, tuple(value))
-            for each in value if spec.many else [value]:
-                if fault := spec.fault(each):
-                    raise UserError(f"{'' if spec.positional else '--'}{name} must be {fault}, not {each}")
-
-    def plain(self) -> dict[str, Any]:
-        """The values as JSON gives them back."""
-        return {name: list(value) if isinstance(value, tuple) else value for name, value in vars(self).items()}
-
-    def changed(self, **values: Any) -> Self:
-        return dataclasses.replace(self, **values)
-
-
-def shown(value: Any) -> str:
-    """A value as one would type it."""
-    if isinstance(value, tuple | list):
-        return " ".join(map(str, value)) or "none"
-    if isinstance(value, bool):
-        return "on" if value else "off"
-    return AUTO if value is None else str(value) or "none"
-
-
-def as_arguments(cls: type, values: Mapping[str, Any]) -> list[str]:
+def as_arguments(specs: Specs, values: Values) -> list[str]:
     """The command-line arguments that `parse` turns back into `values`."""
     arguments: list[str] = []
     for name, value in values.items():
-        spec = specs(cls)[name]
-        if spec.kind is bool:
+        spec = specs[name]
+        if spec.type is bool:
             arguments += [f"--{name}"] if value else [f"--{spec.off}"] if spec.off else []
         elif spec.many:
             arguments += [*([] if spec.positional else [f"--{name}"]), *map(str, value)]
@@ -120,46 +31,76 @@ class _Parser(argparse.ArgumentParser):
         raise UserError(f"{message} (see --help)")
 
 
-def _add(parser: argparse.ArgumentParser, name: str, spec: Spec) -> None:
-    text = spec.help.replace("%", "%%")
-    if spec.kind is bool:
-        parser.add_argument(f"--{name}", action="store_true", help=f"{text} (default: {shown(spec.default)})")
+def _converted(spec: Spec, word: str) -> object:
+    """A word that is not what its option takes is passed on as it is, for the option's own check to refuse."""
+    for kind in (spec.type, float) if spec.type in (int, float) else ():
+        try:
+            return kind(word)
+        except ValueError:
+            pass
+    return None if spec.optional and word == AUTO else word
+
+
+def _add(parser: argparse._ActionsContainer, name: str, spec: Spec) -> None:
+    text = spec.help.replace("%", "%%") + ("" if spec.positional else f" (default: {shown(spec.default)})")
+    if spec.type is bool:
+        parser.add_argument(f"--{name}", action="store_true", help=text)
         if spec.off:
             parser.add_argument(f"--{spec.off}", dest=name, action="store_false", help=f"the opposite of --{name}")
         return
-
-    def convert(word: str) -> Any:
-        return None if spec.optional and word == AUTO else spec.kind(word)
-
-    convert.__name__ = spec.kind.__name__  # argparse names the type in its message
-    metavar = "{" + ",".join(map(str, spec.choices)) + "}" if spec.choices else None
-    count: dict[str, Any] = {"nargs": "+"} if spec.many else {}
-    if spec.positional:
-        parser.add_argument(name, type=convert, metavar=metavar, help=text, **count)
-    else:
-        parser.add_argument(
-            f"--{name}", type=convert, metavar=metavar, help=f"{text} (default: {shown(spec.default)})", **count
-        )
+    parser.add_argument(
+        name if spec.positional else f"--{name}",
+        type=functools.partial(_converted, spec),
+        nargs=("+" if spec.positional else "*") if spec.many else None,
+        metavar="{" + ",".join(map(str, spec.choices)) + "}" if spec.choices else None,
+        help=text,
+    )
 
 
-def parse(
-    cls: type, arguments: Sequence[str], *, prog: str, about: str, refused: Mapping[str, str] | None = None
-) -> dict[str, Any]:
-    """The options of `cls` that `arguments` set. `refused` maps flags that do not exist to what to do instead."""
+def _parser(groups: Mapping[str, Specs], prog: str = "", about: str = "") -> _Parser:
     parser = _Parser(
-        prog, f"{prog} [options]", about, "In flags, - and _ are interchangeable.",
-        allow_abbrev=False, argument_default=argparse.SUPPRESS,
+        prog, f"{prog} [options]", about, "In flags, - and _ are interchangeable.", add_help=False, allow_abbrev=False,
+        argument_default=argparse.SUPPRESS, formatter_class=functools.partial(argparse.HelpFormatter, width=100),
     )  # fmt: skip
-    for name, spec in specs(cls).items():
-        _add(parser, name, spec)
-    known = {flag for name, spec in specs(cls).items() for flag in (name, spec.off)}
+    for title, specs in groups.items():
+        group = parser.add_argument_group(title.replace("%", "%%"))
+        for name, spec in specs.items():
+            _add(group, name, spec)
+    return parser
+
+
+def help_text(groups: Mapping[str, Specs], prog: str, about: str) -> str:
+    return _parser(groups, prog, about).format_help()
+
+
+def asks_for_help(arguments: Sequence[str]) -> bool:
+    return "-h" in arguments or "--help" in arguments
+
+
+def parse_known(specs: Specs, arguments: Sequence[str]) -> tuple[Values, list[str]]:
+    """The options that `arguments` set, and the words that belong to none."""
     words = []
     for word in arguments:
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            name = name.replace("-", "_")
-            if refused and name in refused and name not in known:
-                raise UserError(f"--{name} does not apply here: {refused[name]}")
-            word = f"--{name}{equals}{value}"
-        words.append(word)
-    return vars(parser.parse_args(words))
+        name, equals, value = word.removeprefix("--").partition("=")
+        words.append(f"--{name.replace('-', '_')}{equals}{value}" if word.startswith("--") else word)
+    values, unknown = _parser({"options": specs}).parse_known_args(words)
+    return vars(values), unknown
+
+
+def parse(specs: Specs, arguments: Sequence[str], advice: Mapping[str, str] | None = None) -> Values:
+    """The options that `arguments` set. `advice` says what to do in place of some flags that do not exist."""
+    values, unknown = parse_known(specs, arguments)
+    for name in (word.removeprefix("--").partition("=")[0] for word in unknown):
+        if advice and name in advice:
+            raise UserError(f"--{name} does not apply here: {advice[name]}")
+    if unknown:
+        raise UserError(f"unrecognized arguments: {' '.join(unknown)} (see --help)")
+    return values
+
+
+def parse_or_help(cls: type[Options], arguments: Sequence[str], prog: str) -> Values:
+    """For a command whose options are one class."""
+    if asks_for_help(arguments):
+        print(help_text({"options": cls.specs}, prog, cls.__doc__ or ""), end="")
+        raise SystemExit
+    return parse(cls.specs, arguments)

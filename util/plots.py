@@ -2,8 +2,8 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
 
+import numpy as np
 from matplotlib import font_manager, get_cachedir
 from matplotlib.figure import Figure
 from matplotlib.text import Text
@@ -27,7 +27,9 @@ def literal(text: str) -> str:
     return text.replace("$", r"\$")
 
 
-def new_figure(rows: int, columns: int, title: str = "", panel: tuple[float, float] = (3.2, 2.6)) -> tuple[Figure, Any]:
+def new_figure(
+    rows: int, columns: int, title: str = "", panel: tuple[float, float] = (3.2, 2.6)
+) -> tuple[Figure, np.ndarray]:
     figure = Figure(figsize=(panel[0] * columns, panel[1] * rows + 0.4), layout="constrained")
     axes = figure.subplots(rows, columns, squeeze=False)
     for axis in axes.flat:

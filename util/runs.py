@@ -7,15 +7,14 @@ import json
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from util.errors import UserError
-from util.files import atomic_file, read_json, safe_name, write_text
+from util.files import Stored, atomic_file, read_json, safe_name, write_text
 
-FORMAT_VERSION = 1
-Record = dict[str, Any]
+FORMAT_VERSION = 2
+Record = Stored  # of one epoch
 
 
 def flatten(record: Record, prefix: str = "") -> dict[str, float]:
@@ -66,14 +65,14 @@ class RunFolder:
     def weights(self, epoch: int) -> Path:
         return self.path / f"weights-{epoch}.pt"
 
-    def read_config(self) -> Record:
+    def read_config(self) -> Stored:
         if not self.config.is_file():
             raise UserError(f"{self.path} is not a run: it has no {self.config.name}")
         config = read_json(self.config)
-        if not isinstance(config, dict) or "format_version" not in config:
-            raise UserError(f"{self.config} was not written by CIRS")
-        if config["format_version"] > FORMAT_VERSION:
+        if isinstance(config, dict) and config.get("format_version", 0) > FORMAT_VERSION:
             raise UserError(f"{self.path} was written by a later release of CIRS; upgrade to open it")
+        if not isinstance(config, dict) or not {"format_version", "stage", "started", "data", "options"} <= set(config):
+            raise UserError(f"{self.config} was not written by CIRS")
         return config
 
     def read_records(self) -> list[Record]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -228,6 +229,16 @@ class Table:
             yield
         except cells.BadCell as bad:
             raise self.error(first_row + bad.row, f"{column.names[0]} {bad.cause}") from None
+
+    def frame(self) -> pd.DataFrame:
+        """The columns, with text as categories. Nothing is copied but the categories' codes."""
+        return pd.DataFrame(
+            {
+                key: pd.Categorical.from_codes(*column) if isinstance(column, Labels) else column
+                for key, column in self.columns.items()
+            },
+            copy=False,
+        )
 
     def error(self, row: int, cause: str) -> UserError:
         return UserError(f"{self.path}, {self._source.place(row)}: {cause}")

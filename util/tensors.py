@@ -5,22 +5,21 @@ import io
 import warnings
 import zipfile
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from util.errors import UserError
-from util.files import atomic_file
+from util.files import Stored, atomic_file
 
 
-def save_tensors(path: Path, value: Any) -> None:
+def save_tensors(path: Path, value: object) -> None:
     buffer = io.BytesIO()  # torch reports a full disk obscurely, so the writing is ours
     torch.save(value, buffer)
     with atomic_file(path) as file:
         file.write(buffer.getbuffer())
 
 
-def load_tensors(path: Path) -> Any:
+def load_tensors(path: Path) -> Stored:
     content = path.read_bytes()
     try:
         stream = io.BytesIO(gzip.decompress(content) if path.suffix.lower() == ".gz" else content)
@@ -35,3 +34,11 @@ def load_tensors(path: Path) -> Any:
             f"{path} is truncated or damaged, or holds more than tensors and plain values;"
             " restore it from a copy, or download or train it again"
         ) from error
+
+
+def load_weights(module: torch.nn.Module, weights: Stored, name: str) -> None:
+    try:
+        module.load_state_dict(weights)
+    except RuntimeError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise UserError(f"the saved weights do not fit the {name} as it is now defined: {cause}") from error

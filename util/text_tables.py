@@ -1,10 +1,11 @@
 """Rows of text as a table for a terminal, Markdown, CSV, LaTeX or HTML. Cells stay text in each."""
 
 import csv
-import html
 import io
 import re
 from collections.abc import Sequence
+
+from tabulate import tabulate
 
 Rows = Sequence[Sequence[str]]  # the first is the header
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
@@ -13,8 +14,7 @@ _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
 def aligned(rows: Rows) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return tabulate(rows, tablefmt="plain", disable_numparse=True, preserve_whitespace=True)
 
 
 def markdown_text(text: str) -> str:
@@ -46,7 +46,4 @@ def latex(rows: Rows, caption: str) -> str:
 
 
 def as_html(rows: Rows) -> str:
-    def line(row: Sequence[str], tag: str) -> str:
-        return "<tr>" + "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row) + "</tr>"
-
-    return "<table>" + line(rows[0], "th") + "".join(line(row, "td") for row in rows[1:]) + "</table>"
+    return str(tabulate(rows[1:], rows[0], "html", disable_numparse=True, stralign=None))

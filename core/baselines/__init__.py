@@ -1,4 +1,4 @@
-"""What CIRS is compared with. Importing this package registers their user models and reward terms."""
+"""What CIRS is compared with. Importing this package registers their user models, reward terms and methods."""
 
 from core.baselines import debiasing, imitation, successors
 

@@ -1,5 +1,7 @@
 """IPS, PD and DICE: DeepFM trained against popularity bias in three ways."""
 
+from typing import ClassVar
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,7 @@ from core.registry import KUAISHOU_MODELS
 from core.user_model.base import Rows
 from core.user_model.kuaishou import Scorer, VideoModel
 from core.user_model.networks import DeepFM
-from environments.KuaishouRec.dataset import Log
+from environments.catalogue.data import Log
 
 PERIODS = 5
 
@@ -17,6 +19,8 @@ PERIODS = 5
 @KUAISHOU_MODELS.register("IPS")
 class IPS(VideoModel):
     """Each row's loss is divided by its video's number of rows."""
+
+    defaults: ClassVar = {"tau": 0}
 
     def prepare(self, log: Log) -> Rows:
         weight = 1 / np.bincount(log.video).clip(min=1).astype(np.float32)[log.video]
@@ -43,6 +47,8 @@ def period_shares(log: Log) -> np.ndarray:
 class PD(VideoModel):
     """Training explains rewards as interest * popularity^0.1; recommending uses interest alone."""
 
+    defaults: ClassVar = {"tau": 0}
+
     def prepare(self, log: Log) -> Rows:
         popularity = period_shares(log) ** 0.1
         if self.likelihood:  # interest is bounded, so the factor must be able to reach 1
@@ -57,6 +63,7 @@ class PD(VideoModel):
 class DICE(VideoModel):
     """Users and videos have an interest and a conformity embedding, and a second DeepFM scores either pair."""
 
+    defaults: ClassVar = {"tau": 0}
     copies, needs_negatives = 2, True
 
     def new_member(self) -> Scorer:

@@ -1,24 +1,26 @@
 """Taobao baselines that regress the logged action, weighted by its clicks, and play what they predict."""
 
 from abc import abstractmethod
+from typing import ClassVar
 
 from torch import Tensor, nn
 
-from core.options import TaobaoFit
-from core.registry import TAOBAO_MODELS
-from core.user_model.base import Rows, UserModel
+from core.registry import TAOBAO_MODELS, option
+from core.user_model.base import NetworkOptions, Rows, UserModel
 from core.user_model.deepctr import DNN
-from core.user_model.taobao import Experts
+from core.user_model.taobao import ExpertOptions, Experts
 from environments.VirtualTaobao.log import TaobaoLog
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, OBSERVATION_WIDTH
-from util.errors import UserError
 
 
-class Imitator(UserModel):
-    def __init__(self, options: TaobaoFit) -> None:
-        if options.tau or options.ensemble > 1:
-            raise UserError(f"{options.user_model_name} is one network without overexposure: drop --tau and --ensemble")
-        super().__init__(options)
+class Imitator(UserModel[TaobaoLog]):
+    """A static policy. A subclass needs `action` and `loss`."""
+
+    class Options(NetworkOptions):
+        tau: float = option(0, "an imitator has no overexposure", choices=(0,))
+        ensemble: int = option(1, "an imitator is one network", choices=(1,))
+
+    defaults: ClassVar[dict[str, object]] = {"tau": 0, "ensemble": 1}
 
     def prepare(self, log: TaobaoLog) -> Rows:
         return self.columns(observation=log.observation, action=log.action, clicks=log.clicks)
@@ -31,7 +33,12 @@ class Imitator(UserModel):
 class MLPPolicy(Imitator):
     """The paper's "MLP". Loss: c^2 |a' - a|^2 / 27 + (c' - c)^2."""
 
-    def __init__(self, options: TaobaoFit) -> None:
+    class Options(Imitator.Options, ExpertOptions):
+        pass
+
+    defaults: ClassVar = {**Imitator.defaults, "dnn": (256, 256), "lr": 1e-3}
+
+    def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.net = Experts(OBSERVATION_WIDTH, (ACTION_WIDTH, 1), options)
 
@@ -48,7 +55,9 @@ class MLPPolicy(Imitator):
 class Supervised(Imitator):
     """VirtualTaobao's supervised example. Loss: c |a' - a|^2 / 27."""
 
-    def __init__(self, options: TaobaoFit) -> None:
+    defaults: ClassVar = {**Imitator.defaults, "dnn": (128, 256), "lr": 1e-3}
+
+    def __init__(self, options: Imitator.Options) -> None:
         super().__init__(options)
         hidden = DNN(OBSERVATION_WIDTH, options.dnn, init_std=options.init_std)
         self.net = nn.Sequential(hidden, nn.Linear(options.dnn[-1], ACTION_WIDTH), nn.Tanh())

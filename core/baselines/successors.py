@@ -1,18 +1,23 @@
-"""DORL and MOPO (Gao et al., SIGIR 2023): an ensemble with Gaussian heads, and two terms of the planning reward.
+"""DORL (Gao et al., SIGIR 2023), and MOPO and MBPO as that paper has them.
 
-Each term is shifted to be non-negative, or ending an episode early would pay.
+DORL is A2C on mean - l1 V + l2 (H1 + H2), less the lowest value that this can take. So each of the three is shifted to
+start at 0: with more, staying alive would pay by itself, and with less, ending an episode would.
 """
+
+from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from core.registry import KUAISHOU_MODELS, REWARD_TERMS
+from core.config.options import PlanOptions
+from core.learners.base import Method
+from core.registry import CATALOGUE, KUAISHOU_MODELS, METHODS, REWARD_TERMS, Part
 from core.user_model.base import Rows, UserModel
 from core.user_model.kuaishou import Scorer, VideoModel
-from environments.KuaishouRec.dataset import Log
-from environments.KuaishouRec.world import KuaishouWorld, MatrixReward
-from util.errors import UserError
+from environments.catalogue.data import Log
+from environments.catalogue.world import CatalogueWorld, MatrixReward
+from util.errors import UserError, notice
 
 
 def _variance(outputs: Tensor) -> Tensor:
@@ -23,6 +28,7 @@ def _variance(outputs: Tensor) -> Tensor:
 class GaussianEnsemble(VideoModel):
     """DeepFMs with a second output, the log variance of the reward."""
 
+    defaults: ClassVar = {"ensemble": 5, "tau": 0}
     outputs = 2
 
     def row_losses(self, member: Scorer, batch: Rows, outputs: Tensor, expected: Tensor) -> Tensor:
@@ -33,8 +39,11 @@ class GaussianEnsemble(VideoModel):
 
 
 @REWARD_TERMS.register("variance")
-class LowVariance(MatrixReward):
+class LowVariance(MatrixReward, Part):
     """max V - V, where V is the largest variance that a member predicts."""
+
+    kind = CATALOGUE
+    defaults: ClassVar = {"user_model_name": "DeepFM-Gaussian"}
 
     def __init__(self, model: UserModel, log: Log) -> None:
         if not isinstance(model, GaussianEnsemble):
@@ -53,33 +62,63 @@ def successor_entropy(context: np.ndarray, successor: np.ndarray, videos: int) -
 
 
 @REWARD_TERMS.register("entropy")
-class LogEntropy:
-    """H1 + H2: how freely the log goes on after the last one and two recommendations, this one included, as a set."""
+class LogEntropy(Part):
+    """H1 + H2, less their least: how freely the log goes on after the last one and two recommendations, as a set.
 
-    memory = 1
+    Only rows with a time of their own have an order. On a log with none, the term is 0.
+    """
 
-    def __init__(self, model: UserModel, log: Log) -> None:
-        if not isinstance(model, VideoModel):
-            raise UserError("the entropy term is defined for Kuaishou only")
+    kind, memory = CATALOGUE, 1
+
+    def __init__(self, model: VideoModel, log: Log) -> None:
         everything, self.videos = len(model.catalogue.video_ids), len(model.catalogue.env_videos)
         in_env = np.full(everything, -1)
         in_env[model.catalogue.env_videos] = np.arange(self.videos)
         shown = in_env[log.video]
-        single = np.flatnonzero((log.user[:-1] == log.user[1:]) & (shown[:-1] >= 0))
+        ordered = ~np.isnan(log.time) & ~log.tied()
+        single = np.flatnonzero((log.user[:-1] == log.user[1:]) & ordered[:-1] & ordered[1:] & (shown[:-1] >= 0))
+        if not len(single):
+            notice("The log's rows have no order in time, so the entropy term is left out.")
         double = single[1:][np.diff(single) == 1]
         pair = self._key(torch.from_numpy(shown[double - 1]), torch.from_numpy(shown[double])).numpy()
         self.tables = []
         for context, rows in ((shown[single], single), (pair, double)):
             contexts, entropy = successor_entropy(context, log.video[rows + 1], everything)
-            ends = {"keys": np.append(contexts, 2**62), "values": np.append(entropy, 1).astype(np.float32)}
+            entropy = np.append(entropy, 1).astype(np.float32)  # the last entry stands for every unseen context
+            ends = {"keys": np.append(contexts, 2**62), "values": entropy - entropy.min()}
             self.tables.append(tuple(model.columns(**ends).values()))
 
     def _key(self, first: Tensor, second: Tensor) -> Tensor:
         return first.minimum(second) * (self.videos + 1) + first.maximum(second)
 
-    def __call__(self, world: KuaishouWorld, action: Tensor) -> Tensor:
+    def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
         total = torch.zeros(len(action), device=action.device)
         for context, (keys, values) in zip((action, self._key(world.recent[:, 0], action)), self.tables, strict=True):
             place = torch.searchsorted(keys, context)
-            total += torch.where(keys[place] == context, values[place], 1)
+            total += torch.where(keys[place] == context, values[place], values[-1])
         return total
+
+
+@METHODS.register("MBPO")
+class MBPO(Method):
+    kind = CATALOGUE
+    defaults: ClassVar = {"user_model_name": "DeepFM-Gaussian", "algorithm": "a2c", "tau": 0, "shift_interest": True}
+
+    @classmethod
+    def check_model(cls, options: PlanOptions, model: UserModel) -> None:
+        assert isinstance(model, VideoModel)
+        if vars(options).get("tau") == 0 and model.effect.summary()["mean_exposure"]:
+            raise UserError(
+                f"{options.model_name} plans on a user model without CIRS's overexposure term, and this one has it;"
+                " train it with --tau 0, or add the intervention here with --tau auto"
+            )
+
+
+@METHODS.register("MOPO")
+class MOPO(MBPO):
+    defaults: ClassVar = {**MBPO.defaults, "reward_terms": ("variance=0.05",)}
+
+
+@METHODS.register("DORL")
+class DORL(MBPO):
+    defaults: ClassVar = {**MBPO.defaults, "reward_terms": ("variance=0.05", "entropy=5")}

@@ -1,1 +1,1 @@
-"""Each script's `main`. Heavy imports wait until the flags are parsed, so that `--help` and mistakes are quick."""
+"""Each script's `main`. Heavy imports wait until they are needed, so that `--help` is quick."""

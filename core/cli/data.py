@@ -21,7 +21,7 @@ def run(arguments: Sequence[str]) -> None:
     if name not in COMMANDS:
         raise UserError(f"the first argument must be one of {', '.join(COMMANDS)} (see --help)")
     cls = COMMANDS[name]
-    options = cls(**flags.parse(cls, arguments[1:], prog=f"{SCRIPT} {name}", about=cls.__doc__ or ""))
+    options = cls(**flags.parse_or_help(cls, arguments[1:], f"{SCRIPT} {name}"))
     getattr(importlib.import_module(f"core.datasets.{name}"), name)(options)
 
 

@@ -1,25 +1,15 @@
 """A test's scores as a table for the terminal."""
 
-from typing import Any
+import pandas as pd
 
+from core.evaluation.metrics import printed
 from util.text_tables import aligned
 
-_COLUMNS = ("len_tra", "ctr", "CTR", "CV", "MCD", "repeat_rate", "diversity", "novelty")
 
-
-def score_table(name: str, result: dict[str, Any]) -> str:
-    if not result["offline"]:
-        name += " (online, not offline)"
-    methods = {name: result["test"], **result["yardsticks"]}
-    columns = [column for column in _COLUMNS if column in next(iter(result["test"].values()))]
+def score_table(scores: pd.DataFrame) -> str:
+    columns = [name for name in printed(scores) if name not in ("method", "protocol", "data", "R_tra")]
     rows = [["protocol", "method", "R_tra ± s.e.", *columns]]
-    for protocol in result["test"]:
-        for method, scores in methods.items():
-            metrics = scores[protocol]
-            reward = f"{metrics['R_tra']:.2f} ± {metrics['R_tra_se']:.2f}"
-            rows.append([protocol, method, reward, *(f"{metrics[column]:.3f}" for column in columns)])
-    lines = [aligned(rows), "Rule-aware greedy and Oracle are told the exit rule. Oracle is a reference, not a bound."]
-    if fit := result.get("fit"):
-        values = {"mse": fit["mse"], "mae": fit["mae"], **fit.get("effect", {})}
-        lines.append("Fit: " + ", ".join(f"{key} {value:.4g}" for key, value in values.items()))
-    return "\n".join(lines)
+    for row in scores.to_dict("records"):
+        reward = f"{row['R_tra']:.2f} ± {row['R_tra_se']:.2f}"
+        rows.append([row["protocol"], row["method"], reward, *(f"{row[name]:.3f}" for name in columns)])
+    return f"{aligned(rows)}\nAll yardsticks but Random are told the exit rule. Oracle is a reference, not a bound."

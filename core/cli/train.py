@@ -1,25 +1,67 @@
 """The four training scripts."""
 
+import dataclasses
 import sys
+from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import Path
 
-from core.cli.scores import score_table
-from core.options import Run
-from core.recipes import REFUSED, resolve
+from core.cli.parts import load_parts
 from util import flags
-from util.errors import run_or_exit
+from util.errors import UserError, run_or_exit
+from util.options import Spec
 
 
-def run(cls: type[Run], arguments: Sequence[str]) -> None:
-    given = flags.parse(cls, arguments, prog=cls.script(), about=cls.__doc__ or "", refused=REFUSED)
-    options = resolve(cls, given)
+def option_groups(name: str) -> dict[str, dict[str, Spec]]:
+    """A script's options with their defaults, under the names of the parts that read them."""
+    from core.config.recipes import TUNED
+    from core.config.scripts import SCRIPTS
 
-    from core.training import train
+    script = SCRIPTS[name]
+    parts, groups = script.schema.all_parts(), defaultdict[str, dict[str, Spec]](dict)
+    defaults = script.compose({}).cls.specs
+    for flag, spec in (script.schema.all_specs() | defaults).items():
+        readers = defaultdict(list)
+        for part in parts if flag not in script.own.specs else []:
+            if flag in part.options.specs:
+                readers[part.registry.noun].append(part.name)
+        title = "; ".join(f"{noun} {', '.join(names)}" for noun, names in readers.items())
+        if spec.registry and spec.type is str:
+            spec = dataclasses.replace(
+                spec, help=f"{spec.help} ({', '.join(spec.registry.of_kind(script.kind)) or 'none is built in'})"
+            )
+        spec = dataclasses.replace(spec, default=TUNED[script.own].get(flag, spec.default))
+        groups[f"read by the {title}" if title else "options"][flag] = spec
+    return groups
 
-    folder, result = train(cls, given)
-    print(score_table(options.run_name[1], result))
-    print(f"Saved in {folder.path}")
+
+def help_text(name: str) -> str:
+    from core.config.scripts import SCRIPTS
+
+    return flags.help_text(option_groups(name), name, SCRIPTS[name].own.__doc__ or "")
 
 
-def main(cls: type[Run]) -> None:
-    run_or_exit(lambda: run(cls, sys.argv[1:]))
+def run(name: str, arguments: Sequence[str]) -> None:
+    load_parts(name, arguments, lambda: help_text(name))
+
+    from core import api
+    from core.cli.scores import score_table
+    from core.config.options import FitOptions, kind_of
+    from core.config.recipes import ADVICE
+    from core.config.scripts import SCRIPTS
+
+    script = SCRIPTS[name]
+    given = flags.parse(script.schema.all_specs(), arguments, ADVICE)
+    env = given.pop("env", default := script.own.specs["env"].default)
+    if kind_of(env) != script.kind:
+        raise UserError(f"--env {env} is not for {name}, whose environment is {default}")
+    finished = (api.fit if script.own.stage == FitOptions.stage else api.plan)(env, verbose=True, **given)
+    print(score_table(finished.scores))
+    if fit := finished.result.get("fit"):
+        values = {"mse": fit["mse"], "mae": fit["mae"], **fit.get("effect", {})}
+        print("Fit: " + ", ".join(f"{key} {value:.4g}" for key, value in values.items()))
+    print(f"Saved in {Path(finished.options['out'], *finished.path.parts[-3:])}")
+
+
+def main(name: str) -> None:
+    run_or_exit(lambda: run(name, sys.argv[1:]))

@@ -4,7 +4,6 @@ The log's (user, item) pairs are split at random. Half become the log that stage
 sees, fit the model that completes the environment's matrix, apart from a tenth of them that measure its error.
 """
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
@@ -12,13 +11,15 @@ import pyarrow as pa
 import pyarrow.csv
 import torch
 
+from core.config.options import CatalogueFit
+from core.config.recipes import TUNED
 from core.datasets.options import Build
-from core.options import KuaishouFit
-from core.tasks import KuaishouTask
 from core.user_model.fitter import Fitter
 from core.user_model.kuaishou import VideoModel
-from environments.KuaishouRec import readers
-from environments.KuaishouRec.dataset import MAX_REWARD, Catalogue, Log
+from environments.catalogue import assembly
+from environments.catalogue.data import MAX_REWARD, Catalogue, Log
+from environments.catalogue.tags import read_tags
+from environments.rules import KUAISHOU
 from environments.sources import LABEL_FILE
 from util.compute import reseed
 from util.errors import UserError
@@ -48,7 +49,7 @@ def _feedback(table: Table, options: Build) -> np.ndarray:
 def _read(options: Build) -> tuple[Catalogue, Log]:
     items = _names(options.item_column, *_ITEMS)
     tag_column = Column(_names(options.tag_column, "tags", "genres", "feat", "tag"), "text")
-    tags = readers.read_tags(Path(options.tags), Column((*items, *_ITEMS), "label"), tag_column)
+    tags = read_tags(Path(options.tags), Column((*items, *_ITEMS), "label"), tag_column)
     times = _names(options.time_column, "timestamp", "time", "datetime", "date")
     columns = {
         "user": Column(_names(options.user_column, "user_id", "user"), "label"),
@@ -58,12 +59,12 @@ def _read(options: Build) -> tuple[Catalogue, Log]:
     }
     table = Table(Path(options.log), columns)
     reward, time = _feedback(table, options), table.columns.get("time", np.full(table.rows, np.nan))
-    user_ids = readers.vocabulary(table.columns["user"].names)
-    video_ids = readers.vocabulary(name for name in table.columns["item"].names if readers.plain_id(name) in tags)
-    user, video = readers.indices(table.columns["user"], user_ids), readers.indices(table.columns["item"], video_ids)
+    user_ids = assembly.vocabulary(table.columns["user"].names)
+    video_ids = assembly.vocabulary(name for name in table.columns["item"].names if assembly.plain_id(name) in tags)
+    user, video = assembly.indices(table.columns["user"], user_ids), assembly.indices(table.columns["item"], video_ids)
     if (video < 0).any():
         print(f"{(video < 0).sum():,} rows are left out: their items are not in {options.tags}.")
-    order = readers.log_order(user, video, reward, time)
+    order = assembly.log_order(user, video, reward, time)
     order = order[video[order] >= 0]
     if len(order) < LEAST_ROWS:
         raise UserError(f"{options.log} has {len(order)} rows whose items have tags; at least {LEAST_ROWS} are needed")
@@ -74,20 +75,16 @@ def _read(options: Build) -> tuple[Catalogue, Log]:
         return np.sort(np.argsort(-rows, kind="stable")[: min(count, np.count_nonzero(rows))])
 
     env_users, env_videos = commonest(log.user, options.users), commonest(log.video, options.items)
-    readers.check_matrix_size(len(env_users), len(env_videos))
-    tag_names, tag_table = readers.tag_matrix(video_ids, tags, Path(options.tags))
+    assembly.check_matrix_size(len(env_users), len(env_videos))
+    tag_names, tag_table = assembly.tag_matrix(video_ids, tags, options.tags)
     duration = np.zeros(len(video_ids), np.float32)
     return Catalogue(user_ids, video_ids, tag_names, tag_table, duration, env_users, env_videos), log
 
 
-def _rows(log: Log, kept: np.ndarray) -> Log:
-    return Log(*(getattr(log, field.name)[kept] for field in dataclasses.fields(Log)))
-
-
 def _fit(catalogue: Catalogue, log: Log, seed: int) -> VideoModel:
-    options, cpu = KuaishouFit(tau=0, seed=seed), torch.device("cpu")
+    options = VideoModel.Options(**TUNED[CatalogueFit], env=KUAISHOU, user_model_name="DeepFM", tau=0, seed=seed)
     reseed(seed, "completion")
-    fitter = Fitter(VideoModel(options, catalogue), log, lambda packed, _: KuaishouTask.unpack_user_model(packed, cpu))
+    fitter = Fitter(VideoModel(options, catalogue), log)
     for epoch in range(1, options.epoch + 1):
         if not fitter.finished:
             fitter.train_epoch(epoch)
@@ -132,13 +129,13 @@ def build(options: Build) -> None:
         lot = (np.random.default_rng(options.seed).permutation(len(pairs)) / len(pairs))[pair]
         if len(pairs) < LEAST_ROWS:
             raise UserError(f"{options.log} has {len(pairs)} distinct pairs; at least {LEAST_ROWS} are needed")
-        fitted, held_out = _rows(log, lot >= 0.55), _rows(log, (lot >= 0.5) & (lot < 0.55))
+        fitted, held_out = (log.rows(kept).without_copies() for kept in (lot >= 0.55, (lot >= 0.5) & (lot < 0.55)))
         model = _fit(catalogue, fitted, options.seed)
         predicted = model.interest(torch.from_numpy(held_out.user), torch.from_numpy(held_out.video)).numpy()
         rmse, constant = (
             float(np.sqrt(np.mean((each - held_out.reward) ** 2))) for each in (predicted, fitted.reward.mean())
         )
-        _write(staged, catalogue, _rows(log, lot < 0.5), _completed(model, _rows(log, lot >= 0.5)))
+        _write(staged, catalogue, log.rows(lot < 0.5), _completed(model, log.rows(lot >= 0.5).without_copies()))
         error = {"rmse": rmse, "rmse_of_the_mean": constant, "rows": len(held_out.user)}
         write_json(staged / LABEL_FILE, {"name": out.resolve().name, "estimated": True, "held_out": error})
     print(f"Built {out}: {len(catalogue.env_users):,} users x {len(catalogue.env_videos):,} items in the environment.")

@@ -1,13 +1,14 @@
 """`CIRS-data.py check`."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from core.datasets.options import Check
-from environments.KuaishouRec import data as kuaishou
+from environments.KuaishouRec.dataset import KuaiRec, load_kuaishou
 from environments.sources import DEMO, Source, holds_any
 from environments.VirtualTaobao import data as taobao
 from environments.VirtualTaobao.simulator import MAX_CLICKS
@@ -18,17 +19,19 @@ from util.text_tables import aligned
 
 class Summary(NamedTuple):
     source: Source
-    facts: dict[str, Any]
+    facts: Mapping[str, object]
     distributions: dict[str, np.ndarray]
 
 
 def _kuaishou(folder: str | None) -> Summary:
-    data = kuaishou.load_kuaishou(folder)
+    data = load_kuaishou(folder)
     log, catalogue, observed = data.log, data.catalogue, ~np.isnan(data.matrix)
     users, videos, span = len(catalogue.user_ids), len(catalogue.video_ids), "none"
     if log.has_times:
         ends = (datetime.fromtimestamp(end(log.time), UTC) for end in (np.nanmin, np.nanmax))
         span = " to ".join(f"{moment:%Y-%m-%d %H:%M}" for moment in ends) + " UTC"
+    distinct = log.without_copies()
+    copies = len(log.user) - len(distinct.user)
     facts = {
         **{"users": users, "videos": videos, "tags": len(catalogue.tag_names), "log rows": len(log.user)},
         "log density (rows / cells)": f"{len(log.user) / users / videos:.2%}",
@@ -38,6 +41,8 @@ def _kuaishou(folder: str | None) -> Summary:
         "environment density": f"{observed.mean():.2%}",
         "mean reward in the environment": f"{data.matrix[observed].mean(dtype=np.float64):.4f}",
         "median duration": f"{np.median(catalogue.duration):.2f} s" if catalogue.duration.any() else "none",
+        "log rows that copy another, time included (counted once, unless --keep_copies)": copies,
+        "other log rows that share an instant (they have no order)": int(distinct.tied().sum()),
         **data.notes,
     }
     distributions = {
@@ -68,7 +73,7 @@ def _taobao(folder: str | None) -> Summary:
 
 
 def check(options: Check) -> None:
-    readers = {"kuaishou": (kuaishou.FILES, _kuaishou), "taobao": (taobao.FILES, _taobao)}
+    readers = {"kuaishou": (KuaiRec.files, _kuaishou), "taobao": (taobao.FILES, _taobao)}
     present = [
         name
         for name, (files, _) in readers.items()
@@ -80,7 +85,9 @@ def check(options: Check) -> None:
         source, facts, distributions = readers[name][1](options.data)
         print(f"{name.title()}: {source.caption}, fingerprint {source.fingerprint}")
         print(
-            aligned([[f"  {key}", f"{value:,}" if isinstance(value, int) else value] for key, value in facts.items()])
+            aligned(
+                [[f"  {key}", f"{value:,}" if isinstance(value, int) else str(value)] for key, value in facts.items()]
+            )
         )
         figure, axes = new_figure(1, len(distributions), source.caption)
         for axis, (label, values) in zip(axes[0], distributions.items(), strict=True):

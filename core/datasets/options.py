@@ -1,12 +1,9 @@
 """The options of `CIRS-data.py`'s commands."""
 
-from dataclasses import dataclass
-
 from util.errors import UserError
-from util.flags import Options, option
+from util.options import Options, option
 
 
-@dataclass(kw_only=True)
 class Download(Options):
     """Download a data set, check it and unpack it."""
 
@@ -17,7 +14,6 @@ class Download(Options):
     mirror: str | None = option(None, "address of a folder that holds the same files (https://... or file://...)")
 
 
-@dataclass(kw_only=True)
 class Check(Options):
     """Say what a folder's data holds, and draw its main distributions."""
 
@@ -25,7 +21,6 @@ class Check(Options):
     out: str = option(".", "folder for the figures")
 
 
-@dataclass(kw_only=True)
 class Generate(Options):
     """Write synthetic data in the official formats."""
 
@@ -40,14 +35,12 @@ class Generate(Options):
         None, "Taobao: the logging policy; auto is uniform", choices=("uniform", "narrow", "good")
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         for name in ("strength",) if self.name == "taobao" else ("simulator", "behaviour"):
             if getattr(self, name) is not None:
                 raise UserError(f"--{name} does not apply to {self.name}")
 
 
-@dataclass(kw_only=True)
 class Build(Options):
     """Turn your own interaction log into a data set for the Kuaishou scripts."""
 
@@ -67,7 +60,6 @@ class Build(Options):
     items: int = option(2000, "and this many of the most popular items", low=2)
     seed: int = option(0, "seed of the split and of the model", low=0)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check(self) -> None:
         if self.rescale and not (len(self.rescale) == 2 and self.rescale[0] < self.rescale[1]):
             raise UserError("--rescale takes two numbers, LOW and a larger HIGH")

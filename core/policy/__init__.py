@@ -1,1 +1,5 @@
-"""Stage 2: the state tracker, the actor, and their training by Tianshou."""
+"""The policy: an encoder makes tokens, a tracker makes a state of them, and a head makes an action of that."""
+
+from core.policy import catalogue_heads, taobao_heads, trackers
+
+__all__ = ["catalogue_heads", "taobao_heads", "trackers"]  # importing them registers their parts

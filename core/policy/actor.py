@@ -2,153 +2,130 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-import core.policy.trackers  # noqa: F401  (registers the built-in trackers)
-from core.distributions import Categorical, Gaussian
-from core.options import Plan
-from core.registry import TRACKERS
-from core.rollout import Turn
-from environments.rules import Rules
+from core.config.options import RunOptions
+from core.policy import packing
+from core.policy.encoders import IdEncoder, TaobaoEncoder
+from core.policy.heads import Head, Sessions, View, orthogonal
+from core.policy.trackers import Cache, Tracker
+from core.registry import HEADS, TRACKERS, option
+from core.user_model.base import UserModel
+from core.user_model.kuaishou import VideoModel
+from environments.rollout import Agent, Turn
 from environments.world import World, spread, take
 
 
-class Menu(Protocol):
-    """What the episodes of one rollout can still choose from."""
+class Policy(nn.Module, ABC):
+    """What a learner trains, and a run saves."""
 
-    def offer(self) -> Tensor:
-        """[episodes, ...]: what the head needs to know of that. It must not change afterwards."""
+    @abstractmethod
+    def agent(self, options: RunOptions) -> Agent:
+        """For a test with these options."""
 
-    def serve(self, choice: Tensor) -> Tensor:
-        """The action that each choice stands for."""
+
+class Actor(Policy):
+    """CIRS's policy: encoder, tracker, shared layers and head."""
+
+    class Options(Head.Options, Tracker.Options):
+        tracker: str = option("transformer", "the state tracker", registry=TRACKERS)
+        dim_state: int = option(20, "width of the state", low=1, high=4096)
+        head: str = option("guided", "the actor's output; plain is the paper's", registry=HEADS)
+        is_greedy: bool = option(True, "play the most likely action at test", off="not_greedy", at_test=True)
+
+    def __init__(self, options: Options, model: UserModel) -> None:
+        super().__init__()
+        width, head = options.dim_model, HEADS.find(options.head, options.kind, Head)
+        self.gate = nn.Linear(1 + width, width)
+        self.tracker = TRACKERS.find(options.tracker, options.kind, Tracker)(options)
+        self.readout = nn.Linear(width, options.dim_state)
+        widths = (options.dim_state + head.context_width(options, model), *options.hidden_sizes)
+        self.shared = nn.ModuleList(map(orthogonal, widths[:-1], widths[1:]))
+        self.encoder = IdEncoder(model.catalogue, width) if isinstance(model, VideoModel) else TaobaoEncoder(width)
+        self.head = head(options, model)
+
+    def agent(self, options: RunOptions) -> "ActorAgent":
+        assert isinstance(options, Actor.Options)
+        return ActorAgent(self, greedy=options.is_greedy)
+
+    def action_token(self, action: Tensor, reward: Tensor) -> Tensor:
+        """sigmoid(W [r; a]) * a"""
+        vector = self.encoder.action_vector(action)
+        return self.gate(torch.cat((reward.unsqueeze(-1), vector), -1)).sigmoid() * vector
+
+    def track(self, user: Tensor, action: Tensor, reward: Tensor, lengths: np.ndarray) -> Tensor:
+        """The tracker's output before each step, in one causal pass. Steps [steps, ...] run episode by episode."""
+        steps, episodes, device = len(action), len(lengths), user.device
+        grid, turn = self.tracker.lay_out(lengths), packing.turns_of(lengths)
+        place = grid.starts.repeat(lengths) + turn  # [steps], in the flattened grid
+
+        # A step's token is that of the step before it, or the user's at the first turn.
+        tokens = torch.cat((self.action_token(action, reward), self.encoder.user_vector(user)))  # [steps + episodes]
+        token_at, turn_at = np.zeros((2, math.prod(grid.shape)), np.int64)
+        token_at[place], turn_at[place] = np.arange(steps) - 1, turn
+        token_at[grid.starts] = steps + np.arange(episodes)
+
+        laid_out = tokens.index_select(0, torch.from_numpy(token_at).to(device)).unflatten(0, grid.shape)
+        tracked = self.tracker.over_grid(laid_out, torch.from_numpy(turn_at).to(device).view(grid.shape))
+        return tracked.flatten(0, 1).index_select(0, torch.from_numpy(place).to(device))
+
+    def features(self, tracked: Tensor, context: Tensor) -> Tensor:
+        hidden = torch.cat((self.readout(tracked), context), 1)
+        for layer in self.shared:
+            hidden = layer(hidden).relu_()
+        return hidden
+
+    def after(self, user: Tensor, action: Tensor, reward: Tensor) -> tuple[Tensor, View]:
+        """The features and the head's view for the turn that follows a history [episodes, turns, ...]."""
+        sessions = self.head.begin(user, False)
+        sessions.replay(action, reward)
+        view = sessions.view(action.shape[1])
+        tokens = torch.cat((self.encoder.user_vector(user).unsqueeze(1), self.action_token(action, reward)), 1)
+        return self.features(self.tracker(tokens)[:, -1], view.context), view
 
 
 class Decision(NamedTuple):
     """One turn of a rollout, kept so that the update need not compute it again. [episodes, ...] each."""
 
-    cues: Tensor
-    offer: Tensor
+    view: View
     features: Tensor
     choice: Tensor
     log_prob: Tensor
 
 
-def orthogonal(inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
-    layer = nn.Linear(inputs, outputs)
-    nn.init.orthogonal_(layer.weight, gain)
-    nn.init.zeros_(layer.bias)
-    return layer
-
-
-class Actor(nn.Module, ABC):
-    """Tokens, tracker, shared layers and head. A subclass says how users and actions go in, and how choices come out.
-
-    Cues are inputs that bypass the tracker, computed from the last `memory` actions.
-    """
-
-    blank: Tensor  # stands for an action before the first turn
-
-    def __init__(self, options: Plan, blank: Tensor, cue_width: int = 0, memory: int = 0) -> None:
-        super().__init__()
-        self.options, self.memory = options, memory
-        self.gate = nn.Linear(1 + options.dim_model, options.dim_model)
-        self.tracker = TRACKERS[options.tracker](options)
-        self.readout = nn.Linear(options.dim_model, options.dim_state)
-        widths = (options.dim_state + cue_width, *options.hidden_sizes)
-        self.shared = nn.ModuleList(map(orthogonal, widths[:-1], widths[1:]))
-        self.register_buffer("blank", blank, persistent=False)
-
-    @abstractmethod
-    def user_token(self, user: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def action_vector(self, action: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def menu(self, user: Tensor, no_repeat: bool) -> Menu: ...
-
-    @abstractmethod
-    def distribution(self, features: Tensor, cues: Tensor, offer: Tensor) -> Categorical | Gaussian: ...
-
-    def cues(self, user: Tensor, recent: Tensor, turn: int) -> Tensor:
-        """[episodes, cue width], from the recent actions [episodes, memory, ...], newest first."""
-        return torch.empty(len(user), 0, device=user.device)
-
-    def anneal(self, factor: float) -> None:
-        """Before each epoch: `factor` is the share of the first learning rate that is left."""
-
-    def practice_rules(self, epoch: int) -> Rules:
-        """The rules of an epoch's training episodes. Tests always use the real ones."""
-        return self.options
-
-    def potential(self, user: Tensor, turns: int) -> Tensor:
-        """[episodes, turns]: a guess at the return from each turn on. The critic only has to learn what it misses."""
-        return torch.zeros(len(user), turns, device=user.device)
-
-    def action_token(self, action: Tensor, reward: Tensor) -> Tensor:
-        """sigmoid(W [r; a]) * a"""
-        vector = self.action_vector(action)
-        return self.gate(torch.cat((reward.unsqueeze(-1), vector), -1)).sigmoid() * vector
-
-    def track(self, user: Tensor, action: Tensor, reward: Tensor, lengths: np.ndarray) -> Tensor:
-        """The tracker's output before each step, in one causal pass. Steps [steps, ...] run episode by episode."""
-        grid, firsts = self.tracker.lay_out(lengths), lengths.cumsum() - lengths
-        step = np.arange(len(action))
-        turn = step - firsts.repeat(lengths)
-        places = grid.starts.repeat(lengths) + turn
-        # A step's token is that of the step before it, or the user's at the first turn.
-        layout = np.zeros((2, math.prod(grid.shape)), np.int64)
-        layout[:, places] = step - 1, turn
-        layout[0, grid.starts] = len(step) + np.arange(len(lengths))
-        sources, turns = torch.from_numpy(layout).to(user.device)
-        tokens = torch.cat((self.action_token(action, reward), self.user_token(user))).index_select(0, sources)
-        tracked = self.tracker.over_grid(tokens.unflatten(0, grid.shape), turns.view(grid.shape))
-        return tracked.flatten(0, 1).index_select(0, torch.from_numpy(places).to(user.device))
-
-    def features(self, tracked: Tensor, cues: Tensor) -> Tensor:
-        hidden = torch.cat((self.readout(tracked), cues), 1)
-        for layer in self.shared:
-            hidden = layer(hidden).relu_()
-        return hidden
-
-    def no_history(self, episodes: int) -> Tensor:
-        return self.blank.expand(episodes, self.memory, *self.blank.shape)
-
-    def after(self, user: Tensor, action: Tensor, reward: Tensor) -> tuple[Tensor, Tensor]:
-        """Features and cues for the turn that follows a given history."""
-        recent = torch.cat((action.flip(1), self.no_history(len(user))), 1)[:, : self.memory]
-        cues = self.cues(user, recent, action.shape[1])
-        tokens = torch.cat((self.user_token(user).unsqueeze(1), self.action_token(action, reward)), 1)
-        return self.features(self.tracker(tokens)[:, -1], cues), cues
-
-
-class PolicyAgent:
+class ActorAgent:
     """Plays an actor turn by turn, through the tracker's cache."""
 
     def __init__(self, actor: Actor, *, greedy: bool = False, record: bool = False) -> None:
         self.actor, self.greedy, self.record = actor, greedy, record
 
     def begin(self, world: World, no_repeat: bool) -> None:
-        self.menu, self.recent = self.actor.menu(world.user, no_repeat), self.actor.no_history(len(world.user))
-        self.cache: dict = {}
+        self.sessions: Sessions = self.actor.head.begin(world.user, no_repeat)
+        self.cache: Cache = {}
         self.decisions: list[Decision] = []
 
     def act(self, world: World, turn: Turn) -> Tensor:
-        actor, episodes, number, rows = self.actor, len(world.user), turn.number, world.rows
-        token = actor.action_token(self.action, turn.last_reward) if number else actor.user_token(world.user)
-        cues, offer = actor.cues(world.user, self.recent, number), self.menu.offer()
-        features = actor.features(actor.tracker.step(token, number, world.rules.max_turn, self.cache), cues)
-        distribution = actor.distribution(take(features, rows), take(cues, rows), take(offer, rows))
+        actor, episodes, rows = self.actor, len(world.user), world.rows
+        if turn.number:
+            self.sessions.record(self.action, turn.last_reward)
+            token = actor.action_token(self.action, turn.last_reward)
+        else:
+            token = actor.encoder.user_vector(world.user)
+        view = self.sessions.view(turn.number)
+        features = actor.features(
+            actor.tracker.step(token, turn.number, world.rules.max_turn, self.cache), view.context
+        )
+
+        distribution = actor.head.distribution(take(features, rows), View(*(take(each, rows) for each in view)))
         chosen = distribution.mode() if self.greedy else distribution.sample()
         choice = spread(chosen, rows, episodes)
         if self.record:
-            log_prob = spread(distribution.log_prob(chosen), rows, episodes)
-            self.decisions.append(Decision(cues, offer, features, choice, log_prob))
-        self.action: Tensor = self.menu.serve(choice)
-        if actor.memory:
-            self.recent = torch.cat((self.action.unsqueeze(1), self.recent[:, :-1]), 1)
+            self.decisions.append(
+                Decision(view, features, choice, spread(distribution.log_prob(chosen), rows, episodes))
+            )
+        self.action: Tensor = self.sessions.action(choice)
         return self.action

@@ -30,3 +30,8 @@ def packed(lengths: np.ndarray) -> Grid:
                 starts[episode] = place
                 place += sizes[episode]
     return Grid((rows, turns), starts)
+
+
+def turns_of(lengths: np.ndarray) -> np.ndarray:
+    """Each step's turn, for episodes whose steps follow one another: [2, 3] gives [0, 1, 0, 1, 2]."""
+    return np.arange(lengths.sum()) - (lengths.cumsum() - lengths).repeat(lengths)

@@ -1,26 +1,31 @@
 """State trackers: causal maps from tokens [episodes, turns, width] to states of the same shape."""
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from core.options import Plan
+from core.config.options import PlanOptions
 from core.policy import packing
-from core.registry import TRACKERS
+from core.registry import TRACKERS, Part, option
 from environments.rules import MAX_TURNS
+from util.errors import UserError
 
 _PAIRS_AT_ONCE = 2**22  # attention weights, whose number grows with the square of the turns
+Cache = dict[str, Any]  # whatever a tracker keeps between the turns of one rollout
 
 
-class Tracker(nn.Module):
+class Tracker(nn.Module, Part):
     """A subclass needs only `forward`. Rollouts are faster if it also has a `step` that reuses earlier work."""
+
+    class Options(PlanOptions):
+        dim_model: int = option(32, "the tracker's width", low=1, high=4096)
 
     lay_out = staticmethod(packing.one_a_row)
 
-    def __init__(self, options: Plan) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__()
 
     def __init_subclass__(cls) -> None:
@@ -33,7 +38,7 @@ class Tracker(nn.Module):
         """`forward`, for episodes placed by `lay_out`. `turn` [rows, turns] is each token's turn, and 0 for padding."""
         return self(tokens)
 
-    def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
+    def step(self, token: Tensor, turn: int, turns: int, cache: Cache) -> Tensor:
         """The state after one more token [episodes, width], of `turns` at most. `cache` starts empty."""
         cache.setdefault("tokens", []).append(token)
         return self(torch.stack(cache["tokens"], 1))[:, -1]
@@ -84,13 +89,20 @@ def _positions(turns: int, width: int) -> Tensor:
 
 @TRACKERS.register("transformer")
 class Transformer(Tracker):
+    class Options(Tracker.Options):
+        nhead: int = option(4, "the Transformer's attention heads", low=1)
+
+        def check(self) -> None:
+            if self.dim_model % self.nhead:
+                raise UserError(f"--dim_model {self.dim_model} must be a multiple of --nhead {self.nhead}")
+
     lay_out = staticmethod(packing.packed)
     positions: Tensor
 
-    def __init__(self, options: Plan) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__(options)
         self.width, self.heads = options.dim_model, options.nhead
-        self.layers: Any = nn.ModuleList(_Layer(self.width, self.heads) for _ in range(2))
+        self.layers = cast(list[_Layer], nn.ModuleList(_Layer(self.width, self.heads) for _ in range(2)))
         self.register_buffer("positions", _positions(MAX_TURNS + 1, self.width), persistent=False)
 
     def forward(self, tokens: Tensor) -> Tensor:
@@ -112,7 +124,7 @@ class Transformer(Tracker):
             hidden = layer(hidden, layer.attend(hidden, mask))
         return hidden.view_as(tokens)
 
-    def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
+    def step(self, token: Tensor, turn: int, turns: int, cache: Cache) -> Tensor:
         if not cache:
             cache["memory"] = token.new_empty(2, turns, 3, self.heads, self.width // self.heads, len(token))
         token = torch.add(self.positions[turn], token, alpha=self.width**0.5)
@@ -123,14 +135,14 @@ class Transformer(Tracker):
 
 @TRACKERS.register("gru")
 class GRU(Tracker):
-    def __init__(self, options: Plan) -> None:
+    def __init__(self, options: Tracker.Options) -> None:
         super().__init__(options)
         self.gru = nn.GRU(options.dim_model, options.dim_model, batch_first=True)
 
     def forward(self, tokens: Tensor) -> Tensor:
         return self.gru(tokens)[0]
 
-    def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
+    def step(self, token: Tensor, turn: int, turns: int, cache: Cache) -> Tensor:
         state, cache["hidden"] = self.gru(token.unsqueeze(1), cache.get("hidden"))
         return state.squeeze(1)
 
@@ -140,6 +152,6 @@ class Average(Tracker):
     def forward(self, tokens: Tensor) -> Tensor:
         return tokens.cumsum(1) / torch.arange(1, tokens.shape[1] + 1, device=tokens.device).unsqueeze(1)
 
-    def step(self, token: Tensor, turn: int, turns: int, cache: dict[str, Any]) -> Tensor:
+    def step(self, token: Tensor, turn: int, turns: int, cache: Cache) -> Tensor:
         cache["total"] = cache.get("total", 0) + token
         return cache["total"] / (turn + 1)

@@ -3,18 +3,24 @@
 import contextlib
 import logging
 import multiprocessing
+import multiprocessing.connection
 import os
 import queue
+import sys
+import threading
 import traceback
+import types
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ProcessPoolExecutor, ThreadPoolExecutor, as_completed
 from pathlib import Path
 
 import joblib
 
-from core.cli import evaluate, train
-from core.study.jobs import SCRIPTS, Job
-from core.study.options import Study
+from core.config.options import FitOptions
+from core.runs import commands
+from core.study.jobs import Job
+from core.study.options import StudyOptions
+from util.compute import check_gpu, has_usable_gpu
 from util.errors import UserError
 from util.progress import progress
 
@@ -25,11 +31,19 @@ def log_file(job: Job) -> Path:
     return job.folder.with_name(f"{job.folder.name}.log")
 
 
+def _call(job: Job, cuda: int | None) -> None:
+    values = {**job.values, **({} if cuda is None else {"cuda": cuda})}
+    if job.is_test and job.needs:
+        commands.evaluate(job.needs.folder, save=job.folder, **values)
+    else:
+        train = commands.fit if job.script.own.stage == FitOptions.stage else commands.plan
+        train(values.pop("env"), verbose=True, **values)
+
+
 def execute(job: Job, cuda: int | None) -> str | None:
-    """Run a job's script in this process, with its output in a file. Returns what went wrong, if anything."""
+    """Run a job in this process, with its output in a file. Returns what went wrong, if anything."""
     if job.finished:  # Ray repeats a job whose worker died, even at the very end
         return None
-    arguments = [*job.arguments, *([] if cuda is None else ["--cuda", str(cuda)])]
     job.folder.parent.mkdir(parents=True, exist_ok=True)
     with (
         log_file(job).open("a", encoding="utf-8") as log,
@@ -37,43 +51,67 @@ def execute(job: Job, cuda: int | None) -> str | None:
         contextlib.redirect_stderr(log),
     ):
         try:
-            if job.script in SCRIPTS:
-                train.run(SCRIPTS[job.script], arguments)
-            else:
-                evaluate.run(arguments)
+            _call(job, cuda)
         except Exception as error:
             traceback.print_exc()
             return str(error) or type(error).__name__
     return None
 
 
+def _end_with_study(lifeline: multiprocessing.connection.Connection) -> None:
+    """In a worker: stop as soon as the study closes its end of the pipe, which it also does by dying."""
+
+    def watch() -> None:
+        multiprocessing.connection.wait([lifeline])
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 @contextlib.contextmanager
-def _local(study: Study) -> Iterator[Submit]:
-    workers = study.workers or len(study.cuda) or joblib.cpu_count()
+def _hidden_main() -> Iterator[None]:
+    """A new process would run the user's own program again, and with it the study."""
+    main, sys.modules["__main__"] = sys.modules["__main__"], types.ModuleType("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+@contextlib.contextmanager
+def _local(study: StudyOptions) -> Iterator[Submit]:
+    gpus = study.cuda if study.cuda and has_usable_gpu() else ()
+    for index in gpus:
+        check_gpu(index)
+    workers = study.workers or len(gpus) or joblib.cpu_count()
     devices: queue.SimpleQueue[int | None] = queue.SimpleQueue()
     for slot in range(workers):
-        devices.put(study.cuda[slot % len(study.cuda)] if study.cuda else None)
+        devices.put(gpus[slot % len(gpus)] if gpus else None)
     # A fork server imports the libraries once, rather than for some seconds in every run.
     context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-    context.set_forkserver_preload([__name__, "core.training", "torch._dynamo"])
+    context.set_forkserver_preload([__name__, "core.learners.tianshou", "util.plots", "torch._dynamo"])
+    lifeline, our_end = context.Pipe(duplex=False)
 
     def run(job: Job) -> str | None:
         device = devices.get()
-        try:
-            with ProcessPoolExecutor(1, context) as process:  # its own pool, so that a crash takes no other run down
+        try:  # each run has its own pool, so that a crash takes no other run down
+            with ProcessPoolExecutor(1, context, _end_with_study, (lifeline,)) as process:
                 return process.submit(execute, job, device).result()
         finally:
             devices.put(device)
 
     pool = ThreadPoolExecutor(workers)
-    try:
-        yield lambda job: pool.submit(run, job)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with _hidden_main():
+        try:
+            yield lambda job: pool.submit(run, job)
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+            our_end.close()
+            pool.shutdown()
 
 
 @contextlib.contextmanager
-def _cluster(study: Study) -> Iterator[Submit]:
+def _cluster(study: StudyOptions) -> Iterator[Submit]:
     try:
         import ray
     except ImportError as error:
@@ -95,7 +133,7 @@ def in_order(jobs: Sequence[Job]) -> tuple[list[Job], list[Job]]:
     return [job for job in distinct if not job.needs], [job for job in distinct if job.needs]
 
 
-def run_all(jobs: Sequence[Job], study: Study) -> dict[Job, str]:
+def run_all(jobs: Sequence[Job], study: StudyOptions) -> dict[Job, str]:
     """Run what is not finished. Returns the jobs that failed, with the reason."""
     waves = [[job for job in wave if not job.finished] for wave in in_order(jobs)]
     failures: dict[Job, str] = {}

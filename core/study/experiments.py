@@ -1,11 +1,12 @@
 """The paper's experiments."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from core.study.jobs import Cell, Jobs
 from environments.rules import KUAISHOU, TAOBAO
 from environments.sources import DEMO
+from util.options import Values
 
 CIRS, ABLATION = "CIRS", "CIRS w/o CI"
 
@@ -14,9 +15,9 @@ class Setting(NamedTuple):
     """An environment's rules, and what the paper used there. The tuned recipe is the same in every setting."""
 
     env: str
-    rules: dict[str, Any]
-    paper_policy: dict[str, Any]
-    paper_model: dict[str, Any]
+    rules: Values
+    paper_policy: Values
+    paper_model: Values
 
 
 def _kuaishou(turns: int, window: int, tau: float, epochs: int) -> Setting:
@@ -36,7 +37,7 @@ _MAIN = (
     _taobao(10, 1, model_tau=1, tau=0.1, epochs=200),
 )
 # A baseline's user model, and how it chooses.
-_BASELINES: dict[str, dict[str, tuple[str, dict[str, Any]]]] = {
+_BASELINES: dict[str, dict[str, tuple[str, Values]]] = {
     KUAISHOU: {
         **{name: (name, {}) for name in ("DeepFM", "IPS", "PD", "DICE")},
         "epsilon-greedy": ("DeepFM", {"epsilon": 0.1}),
@@ -55,7 +56,7 @@ def _methods(jobs: Jobs, experiment: str, setting: Setting, recipe: str, seed: i
     }
     for method, (name, choice) in _BASELINES[env].items():
         model = jobs.user_model(env, {**run, "user_model_name": name, "tau": 0})
-        made[method] = jobs.retest(env, model, {**setting.rules, **choice})
+        made[method] = jobs.retest(model, {**setting.rules, **choice})
     return (Cell(experiment, recipe, env, setting.rules, method, job) for method, job in made.items())
 
 

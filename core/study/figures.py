@@ -1,18 +1,16 @@
 """The paper's Figures 5, 6 and 7, from a study's runs."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from core.saved import open_run
+from core.evaluation.yardsticks import GREEDY, ORACLE, RANDOM
+from core.runs.saved import SavedRun
 from core.study.experiments import ABLATION, CIRS
 from core.study.results import Group, Row, interval
 from core.study.tables import label, protocols, varied
-from core.tasks.base import GREEDY, ORACLE, RANDOM
 from core.user_model.kuaishou import VideoModel
 from environments.rules import KUAISHOU
 from util.plots import literal, new_figure
@@ -24,7 +22,7 @@ _COLOURS = {
 }  # fmt: skip
 
 
-def _style(row: Row) -> dict[str, Any]:
+def _style(row: Row) -> dict[str, object]:
     dashes = "-" if row.records else "--" if row.yardstick else ":"
     layer, width = {CIRS: (4, 1.6), ABLATION: (3, 3.2)}.get(row.method, (2, 1.2))  # the two often coincide
     return {"color": _COLOURS[row.method], "linestyle": dashes, "label": label(row), "zorder": layer, "lw": width}
@@ -84,7 +82,7 @@ def alpha_beta(group: Group, title: str) -> Figure:
     """The first seed's model. Where an effect was planted, its values are drawn too."""
     assert group.env == KUAISHOU
     row = group.methods[0]
-    model = open_run(row.folders[0], torch.device("cpu")).model
+    model = SavedRun(row.folders[0]).model
     assert isinstance(model, VideoModel)
     planted = row.results[0].get("planted")
     figure, axes = new_figure(2, 3 if planted else 1, f"{title}: {group.source.caption}", (3.4 if planted else 6, 2.8))

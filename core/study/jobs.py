@@ -1,44 +1,58 @@
-"""A job is one plain script command. Its name comes from its options and data, so equal runs are shared."""
+"""A job is one call of the API. Its name comes from its options, data and code, so equal runs are shared."""
 
 import functools
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from core.cli import evaluate
-from core.options import Fit, Plan, Run
-from core.recipes import resolve
-from core.study.options import Study
-from core.tasks import TASKS
-from environments.KuaishouRec.data import load_kuaishou
+from core.config.options import FitOptions, Machine, PlanOptions, RunOptions
+from core.config.scripts import Script, script_of
+from core.learners.base import UserModelChoice
+from core.registry import DATASETS
+from core.runs.saved import CPU
+from core.study.code import code_version
+from core.study.options import StudyOptions
+from core.tasks import CatalogueTask, load_task
 from environments.rules import KUAISHOU, TAOBAO
 from environments.sources import Source
-from environments.VirtualTaobao.data import load_taobao
 from util import flags
+from util.errors import UserError
 from util.files import digest
+from util.options import Values
+from util.plugins import load_plugins, plugin_of
+from util.registry import is_built_in
 from util.runs import RunFolder
 
-Values = Mapping[str, Any]
-SCRIPTS: dict[str, type[Run]] = {
-    cls.script(): cls for task in TASKS.values() for cls in (task.fit_options, task.plan_options)
-}
-_NOT_IN_NAME = ("data", "out", "message", "resume", "cuda", "cpu", "threads")
+_NOT_IN_NAME = ("data", "out", "message", "resume", *Machine.specs)
 _QUICK_EPOCHS = 4
-_STATIC_TURNS = {KUAISHOU: 100, TAOBAO: 50}
-_PAPER_MODEL_EPOCHS = {KUAISHOU: 20, TAOBAO: 10}
+_STATIC_TESTS = {KUAISHOU: {"exit_rule": "paper", "max_turn": 100}, TAOBAO: {"exit_rule": "paper", "max_turn": 50}}
+_PAPER_MODEL_EPOCHS = {KUAISHOU: 20}
 
 
 @dataclass(frozen=True)
 class Job:
+    """A run of `script`, or with `is_test` a test of the run that it `needs`."""
+
     folder: Path
-    script: str = field(compare=False)
-    arguments: tuple[str, ...] = field(compare=False)
+    script: Script = field(compare=False)
+    values: Values = field(compare=False)
     needs: "Job | None" = field(compare=False, default=None)
+    is_test: bool = field(compare=False, default=False)
 
     @property
     def finished(self) -> bool:
         return RunFolder(self.folder).result.exists()
+
+    @property
+    def plugins(self) -> list[str]:
+        return self.values.get("plugin", [])
+
+    def command(self) -> str:
+        words = [self.script.name]
+        if self.is_test and self.needs:
+            words = ["CIRS-evaluate.py", str(self.needs.folder), "--save", str(self.folder)]
+        return shlex.join(["python3", *words, *flags.as_arguments(self.script.schema.all_specs(), self.values)])
 
 
 @dataclass(frozen=True)
@@ -48,74 +62,103 @@ class Cell:
     experiment: str
     recipe: str
     env: str
-    setting: dict[str, Any]
+    setting: Values
     method: str
     job: Job
+    sweep: str | None = None  # the file that describes it
 
 
-@functools.cache
-def _facts(env: str, data: str | None) -> tuple[Source, bool]:
-    if env == TAOBAO:
-        return load_taobao(data).source, True
-    loaded = load_kuaishou(data)
-    return loaded.source, loaded.log.has_times
+def load_named_plugins(values: Mapping[str, object]) -> list[str]:
+    return [plugin.path for plugin in load_plugins(Machine(plugin=values.get("plugin", ())).plugin)]
 
 
 class Jobs:
     """Makes the jobs of a study. Reading the data here finds its faults before any run starts, and fills the cache."""
 
-    def __init__(self, study: Study) -> None:
+    def __init__(self, study: StudyOptions) -> None:
         self.study, self.runs = study, Path(study.out).resolve() / "runs"
         self.sources: dict[Source, None] = {}  # those in use, in order
         self.max_epoch = study.max_epoch or (_QUICK_EPOCHS if study.quick else None)
+        self.code_version = functools.cache(code_version)
+        self._facts = functools.cache(self._read)
+
+    @staticmethod
+    def _read(*settings: tuple[str, object]) -> tuple[Source, bool]:
+        values = dict(settings)
+        task = load_task(script_of(values["env"], FitOptions.stage).resolve(values), CPU)
+        return task.source, not isinstance(task, CatalogueTask) or task.data.log.has_times
+
+    @staticmethod
+    def _reader_values(env: str, values: Values) -> Values:
+        """Those of `values` that the data set's own reader declares."""
+        declared = getattr(DATASETS.of_kind(None).get(env), "Options", None)
+        return {
+            name: spec.checked(name, values[name])
+            for name, spec in getattr(declared, "specs", {}).items()
+            if name in values
+        }
 
     def data(self, env: str, values: Values) -> tuple[Source, bool]:
         """The data of a run, and whether its log can show overexposure."""
         own = self.study.taobao_data if env == TAOBAO else self.study.kuaishou_data
-        return _facts(env, values.get("data") or own or self.study.data)
+        settings = {"env": env, "data": values.get("data") or own or self.study.data, "max_turn": 1}
+        if env != TAOBAO:
+            settings |= {"force_length": 0, **self._reader_values(env, values)}
+        return self._facts(*settings.items())
 
-    def training(self, cls: type[Run], values: Values, needs: Job | None = None) -> Job:
-        source, has_times = self.data(cls.env, values)
-        self.sources[source] = None
-        values = {**values, "data": source.path}
-        if issubclass(cls, Fit) and not has_times:  # tau would change nothing, so CIRS and its ablation share a model
-            values["tau"] = 0
-        if needs:
-            values["read_message"] = needs.folder.name
-        if "plugin" in values:
-            values["plugin"] = [str(Path(path).resolve()) for path in values["plugin"]]
-        if self.max_epoch and resolve(cls, values).epoch > self.max_epoch:
-            values["epoch"] = self.max_epoch
-        options = resolve(cls, values)
-        kinds = {name: spec.kind for name, spec in flags.specs(cls).items()}
+    def _name(self, options: RunOptions, source: Source) -> str:
         identity = {
-            name: float(value) if kinds[name] is float and value is not None else value
+            name: float(value) if options.specs[name].type is float and isinstance(value, int) else value
             for name, value in sorted(options.plain().items())
             if name not in _NOT_IN_NAME
         }
-        message = f"{options.recipe}-seed{options.seed}-{digest([identity, source.fingerprint])[:10]}"
+        checksum = digest([identity, source.fingerprint, self.code_version(options.plugin)])
+        return f"{options.recipe}-seed{options.seed}-{checksum[:10]}"
+
+    def training(self, script: Script, values: Values, needs: Job | None = None) -> Job:
+        plugins = load_named_plugins(values)
+        composed = script.compose(values)
+        if homeless := [each for each in composed.parts if not (is_built_in(each.entry) or plugin_of(each.entry))]:
+            raise UserError(
+                f"each run has a process of its own, so the {homeless[0]} must be in a file named by `plugin`"
+            )
+        source, has_times = self.data(values["env"], values)
+        self.sources[source] = None
+        values = {**values, "data": source.path, **({"plugin": plugins} if plugins else {})}
+        if script.own.stage == FitOptions.stage and not has_times and "tau" in composed.cls.specs:
+            values["tau"] = 0  # it would change nothing, so CIRS and its ablation share a model
+        if needs:
+            values["read_message"] = needs.folder.name
+        if self.max_epoch and script.resolve(values).epoch > self.max_epoch:
+            values["epoch"] = self.max_epoch
+        options = script.resolve(values)
+        message, checked = self._name(options, source), options.plain()
+        values = {name: checked[name] for name in values}
         values |= {"out": str(self.runs), "message": message, "threads": 1, "resume": True}
-        folder = RunFolder.named(self.runs, *options.run_name[:2], message)
-        return Job(folder.path, cls.script(), tuple(flags.as_arguments(cls, values)), needs)
+        return Job(RunFolder.named(self.runs, options.env, options.method, message).path, script, values, needs)
 
     def user_model(self, env: str, values: Values) -> Job:
         """Tested as the paper tests its static baselines, so that the same run serves as one."""
-        shared = {"exit_rule": "paper", "max_turn": _STATIC_TURNS[env]}
-        if values["recipe"] == "paper":
+        shared: Values = {"env": env, **_STATIC_TESTS.get(env, {})}
+        if values["recipe"] == "paper" and env in _PAPER_MODEL_EPOCHS:
             shared["epoch"] = _PAPER_MODEL_EPOCHS[env]
-        return self.training(TASKS[env].fit_options, {**shared, **values})
+        return self.training(script_of(env, FitOptions.stage), {**shared, **values})
 
     def policy(self, env: str, values: Values, model_values: Values) -> Job:
-        cls = TASKS[env].plan_options
-        options: Plan = resolve(cls, values)
-        if options.algorithm == "ddpg":
-            return self.training(cls, values)
-        inherited = {name: values[name] for name in ("recipe", "seed", "data", "plugin") if name in values}
-        model = self.user_model(env, {**inherited, "user_model_name": options.user_model_name, **model_values})
-        return self.training(cls, {**values, "user_model_name": model.folder.parent.name}, model)
+        script, values = script_of(env, PlanOptions.stage), {**values, "env": env}
+        options = script.resolve(values)
+        if not isinstance(options, UserModelChoice):
+            return self.training(script, values)
+        inherited: Values = {
+            name: values[name] for name in ("recipe", "seed", "data", "plugin", "keep_copies") if name in values
+        }
+        inherited |= {**self._reader_values(env, values), "user_model_name": options.user_model_name}
+        model = self.user_model(env, {**inherited, **model_values})
+        plugins = list(dict.fromkeys([*model.plugins, *load_named_plugins(values)]))
+        named = {"user_model_name": model.values["user_model_name"], **({"plugin": plugins} if plugins else {})}
+        return self.training(script, values | named, model)
 
-    def retest(self, env: str, model: Job, changes: Values) -> Job:
+    def retest(self, model: Job, changes: Values) -> Job:
         """A test of a finished run under other settings."""
         folder = self.runs / "tests" / f"{model.folder.name}-{digest(sorted(changes.items()))[:10]}"
-        values = {"run": [model.folder], **changes, "data": self.data(env, {})[0].path, "save": folder}
-        return Job(folder, evaluate.SCRIPT, tuple(flags.as_arguments(evaluate.Evaluate, values)), model)
+        return Job(folder, model.script, {**changes, "data": model.values["data"]}, model, is_test=True)

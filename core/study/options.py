@@ -1,14 +1,11 @@
 """The options of `CIRS-reproduce.py`."""
 
-from dataclasses import dataclass
-
-from util.flags import Options, option
+from util.options import Options, option
 
 EXPERIMENTS = ("main", "exit-rule", "alpha-beta")
 
 
-@dataclass(kw_only=True)
-class Study(Options):
+class StudyOptions(Options):
     """Run the paper's experiments, or your own sweep, and write tables, figures and a report."""
 
     experiments: tuple[str, ...] = option(

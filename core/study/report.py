@@ -7,8 +7,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from core.study import figures, results, tables
-from core.study.results import Group
+from core.study import figures, tables
+from core.study.results import Group, Results, Section
 from core.study.tables import Table
 from environments.rules import KUAISHOU, TAOBAO
 from util import text_tables
@@ -45,7 +45,9 @@ class _Report:
         self.html.append(f"<{tag}>{html.escape(text)}</{tag}>")
         self.markdown.append(f"{'#' * level} {text_tables.markdown_text(text)}".strip() + "\n")
 
-    def table(self, rows: Table, caption: str, name: str = "") -> None:
+    def table(self, rows: Table, caption: str, name: str = "", of: Sequence[Group] = ()) -> None:
+        """`of` is the runs behind it, whose seeds and epochs it states."""
+        caption += tables.effort(of) if of else ""
         self.text(caption, 3)
         self.html.append(f"<div>{text_tables.as_html(rows)}</div>")
         self.markdown.append(text_tables.markdown(rows))
@@ -74,22 +76,22 @@ def _setting(group: Group) -> str:
     return "{max_turn} turns, N = {num_leave_compute}, threshold {leave_threshold}".format(**group.setting)
 
 
-def _main(report: _Report, groups: Sequence[Group], recipe: str) -> None:
-    report.figure(figures.learning_curves(groups, f"Figure 5: learning curves, {recipe} recipe"), f"figure5-{recipe}")
+def _main(report: _Report, groups: Sequence[Group], recipe: str, stem: str) -> None:
+    report.figure(figures.learning_curves(groups, f"Figure 5: learning curves, {recipe}"), f"figure5-{stem}")
     for group in groups:
         table = tables.summary(group.rows)
         if group.source.paper:
             table = tables.beside(table, tables.published_summary(group))
-        report.table(table, f"{group.source.caption}: {_setting(group)}")
+        report.table(table, f"{group.source.caption}: {_setting(group)}", of=[group])
     for group in groups:
         if (group.env, group.setting["max_turn"]) == (KUAISHOU, 100):
-            caption = f"Table 2: {group.source.caption}, {_setting(group)}, {recipe} recipe"
+            caption = f"Table 2: {group.source.caption}, {_setting(group)}, {recipe}"
             table = tables.table_2(group)
             if group.source.paper:
                 table = tables.beside(table, tables.published_table_2(group))
-            report.table(table, caption, f"table2-{recipe}")
+            report.table(table, caption, f"table2-{stem}", [group])
             report.table(
-                tables.table_2(group, over_epochs=True), f"{caption}, all epochs", f"table2-{recipe}-all-epochs"
+                tables.table_2(group, over_epochs=True), f"{caption}, all epochs", f"table2-{stem}-all-epochs", [group]
             )
 
 
@@ -97,21 +99,23 @@ def _by_env(groups: Sequence[Group]) -> list[list[Group]]:
     return [some for env in (KUAISHOU, TAOBAO) if (some := [group for group in groups if group.env == env])]
 
 
-def _exit_rule(report: _Report, groups: Sequence[Group], recipe: str) -> None:
-    report.figure(figures.exit_rule(_by_env(groups), f"Figure 6: exit rules, {recipe} recipe"), f"figure6-{recipe}")
+def _exit_rule(report: _Report, groups: Sequence[Group], recipe: str, stem: str) -> None:
+    report.figure(figures.exit_rule(_by_env(groups), f"Figure 6: exit rules, {recipe}"), f"figure6-{stem}")
     for some in _by_env(groups):
         table = tables.exit_rule(some) + (tables.published_exit_rule(some)[1:] if some[0].source.paper else [])
-        report.table(table, f"{some[0].source.caption}: {some[0].setting['max_turn']} turns")
+        report.table(table, f"{some[0].source.caption}: {some[0].setting['max_turn']} turns", of=some)
 
 
-def _alpha_beta(report: _Report, groups: Sequence[Group], recipe: str) -> None:
-    report.figure(figures.alpha_beta(groups[0], f"Figure 7, {recipe} recipe"), f"figure7-{recipe}")
-    report.table(tables.effects(groups[0].methods[0]), f"The fitted effect on {groups[0].source.caption}")
+def _alpha_beta(report: _Report, groups: Sequence[Group], recipe: str, stem: str) -> None:
+    report.figure(figures.alpha_beta(groups[0], f"Figure 7, {recipe}"), f"figure7-{stem}")
+    report.table(
+        tables.effects(groups[0].methods[0]), f"The fitted effect on {groups[0].source.caption}", of=groups[:1]
+    )
 
 
 def _sweep(report: _Report, groups: Sequence[Group], name: str) -> None:
     """A sweep may vary the rules or the model, so each distinct set of yardsticks is shown."""
-    methods = groups[0].methods
+    methods = [row for group in groups for row in group.methods]
     rows = list(methods)
     seen: list[list[float]] = []
     for row in methods:
@@ -120,12 +124,12 @@ def _sweep(report: _Report, groups: Sequence[Group], name: str) -> None:
                 seen.append(scores)
                 rows.append(yardstick)
     data = "; ".join(dict.fromkeys(row.source.caption for row in methods))
-    report.table(tables.with_fit(tables.summary(rows), rows), data, name.replace(" ", "-"))
+    report.table(tables.with_fit(tables.summary(rows), rows), data, name.replace(" ", "-"), groups)
 
 
-def _published_apart(report: _Report, found: dict[tuple[str, str], list[Group]]) -> None:
+def _published_apart(report: _Report, found: dict[Section, list[Group]]) -> None:
     apart: dict[str, Table] = {}
-    for (experiment, _), groups in found.items():
+    for (experiment, _, _), groups in found.items():
         others = [group for group in groups if not group.source.paper]
         for group in others if experiment == "main" else []:
             apart[f"Published, {group.env}: {_setting(group)}"] = tables.published_summary(group)
@@ -144,20 +148,26 @@ def _published_apart(report: _Report, found: dict[tuple[str, str], list[Group]])
         report.table(table, caption)
 
 
-def write_report(out: Path) -> tuple[Path, int]:
-    """Returns the HTML page, and the number of runs that are missing from it."""
-    found, missing = results.read(out)
+def write_report(out: Path, found: Results) -> Path:
+    """Returns the HTML page."""
     report = _Report(out)
     report.text("CIRS study", 1)
     report.text(_INTRODUCTION)
-    if missing:
-        report.table([["Run", "Why"], *map(list, missing.items())], "Runs that are missing from this report")
-    sections = {"main": _main, "exit-rule": _exit_rule, "alpha-beta": _alpha_beta}
-    for (experiment, recipe), groups in found.items():
-        report.text(f"{experiment}, {recipe} recipe", 2)
-        if experiment in sections:
-            sections[experiment](report, groups, recipe)
+    if found.missing:
+        report.table([["Run", "Why"], *map(list, found.missing.items())], "Runs that are missing from this report")
+    writers = {"main": _main, "exit-rule": _exit_rule, "alpha-beta": _alpha_beta}
+    for section, groups in found.sections.items():
+        recipe = f"{section.recipe} recipe" + ", quick" * section.quick
+        beside_full = section.quick and section._replace(quick=False) in found.sections
+        stem = section.recipe + "-quick" * beside_full
+        report.text(f"{section.experiment}, {recipe}", 2)
+        if section.quick:
+            report.text("These runs were cut short by --quick. They show that the study works, not what methods reach.")
+        if section in found.outdated:
+            report.text("The code has changed since these runs were made. Run the study again to train them anew.")
+        if section.experiment in writers:
+            writers[section.experiment](report, groups, recipe, stem)
         else:
-            _sweep(report, groups, f"{experiment} {recipe}")
-    _published_apart(report, found)
-    return report.write(), len(missing)
+            _sweep(report, groups, f"{section.experiment} {stem}")
+    _published_apart(report, found.sections)
+    return report.write()

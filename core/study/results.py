@@ -1,44 +1,28 @@
-"""`study.json`, which says where each cell's run is, and the numbers read back from those runs."""
+"""The numbers of a study, read back from its runs."""
 
 import functools
+import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
-from filelock import FileLock
+import pandas as pd
+from numpy.typing import ArrayLike
 from scipy import stats
 
-from core.study.jobs import Cell, Job
+from core.runs.results import score_frame
+from core.study.code import code_version
+from core.study.manifest import MANIFEST, read_cells
 from environments.sources import Source
 from util.errors import UserError
-from util.files import read_json, write_json
-from util.runs import FORMAT_VERSION, RunFolder
-
-MANIFEST = "study.json"
-
-
-def record(out: Path, cells: Sequence[Cell], failures: Mapping[Job, str]) -> None:
-    """Note the cells. Those of other experiments and recipes stay, so that one report can gather several commands."""
-    out.mkdir(parents=True, exist_ok=True)
-    entries = [
-        {
-            **{name: value for name, value in vars(cell).items() if name != "job"},
-            "folder": cell.job.folder.relative_to(out.resolve()).as_posix(),
-            "failure": failures.get(cell.job),
-        }
-        for cell in cells
-    ]
-    with FileLock(out / f".{MANIFEST}.lock"):
-        earlier = read_json(out / MANIFEST)["cells"] if (out / MANIFEST).exists() else []
-        replaced = {(cell.experiment, cell.recipe) for cell in cells}
-        kept = [entry for entry in earlier if (entry["experiment"], entry["recipe"]) not in replaced]
-        write_json(out / MANIFEST, {"format_version": FORMAT_VERSION, "cells": kept + entries})
+from util.files import Stored, read_json
+from util.options import Values
+from util.runs import Record, RunFolder
 
 
-def interval(values: Any) -> tuple[Any, Any]:
+def interval(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """The mean over the first axis, and half the width of its 95% Student interval (0 for one value)."""
     values = np.asarray(values, float)
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values) if len(values) > 1 else 0 * values[0]
@@ -54,15 +38,31 @@ class Row:
     yardstick: str | None = None
 
     @functools.cached_property
-    def results(self) -> list[dict[str, Any]]:
+    def results(self) -> list[Stored]:
         return [read_json(folder.result) for folder in self.folders]
 
     @property
     def source(self) -> Source:
         return Source(**self.results[0]["data"])
 
+    @property
+    def seeds(self) -> list[int]:
+        """A study names each of its folders by the recipe, the seed and a checksum."""
+        return [int(re.findall(r"-seed(\d+)-", folder.path.name)[0]) for folder in self.folders]
+
+    @property
+    def epochs(self) -> list[int]:
+        """For how long each seed's model or policy was trained."""
+        return [self._epochs(folder, result) for folder, result in zip(self.folders, self.results, strict=True)]
+
+    @staticmethod
+    def _epochs(folder: RunFolder, result: Stored) -> int:
+        if "run" in result:  # a test of another run, which is in this study wherever that has moved
+            result = read_json(RunFolder(folder.path.parents[1].joinpath(*Path(result["run"]).parts[-3:])).result)
+        return result["epochs"]
+
     @functools.cached_property
-    def records(self) -> list[list[dict[str, Any]]]:
+    def records(self) -> list[list[Record]]:
         """Each seed's epochs, if this is a policy."""
         is_policy = not self.yardstick and "epochs" in self.results[0] and "fit" not in self.results[0]
         return [folder.read_records() for folder in self.folders] if is_policy else []
@@ -84,7 +84,7 @@ class Group:
     """The methods that were run in one setting."""
 
     env: str
-    setting: dict[str, Any]
+    setting: Values
     methods: list[Row]
 
     @property
@@ -96,20 +96,45 @@ class Group:
         return self.methods[0].source
 
 
-def read(out: Path) -> tuple[dict[tuple[str, str], list[Group]], dict[str, str]]:
-    """The finished runs by experiment and recipe, and the reason for each run that is missing."""
-    if not (out / MANIFEST).exists():
+class Section(NamedTuple):
+    experiment: str
+    recipe: str
+    quick: bool
+
+
+class Results(NamedTuple):
+    sections: dict[Section, list[Group]]  # of the finished runs
+    outdated: set[Section]  # made by other code than today's
+    missing: dict[str, str]  # the reason for each run that is not finished
+
+    def frame(self) -> pd.DataFrame:
+        """A row for each run, protocol and method. A run's yardsticks name it in the column `beside`."""
+        frames = [
+            score_frame(row.method, result).assign(
+                **section._asdict(), env=group.env, **group.setting, beside=row.method, seed=seed, epochs=epochs
+            )
+            for section, groups in self.sections.items()
+            for group in groups
+            for row in group.methods
+            for result, seed, epochs in zip(row.results, row.seeds, row.epochs, strict=True)
+        ]
+        return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
+
+
+def read(out: Path) -> Results:
+    if not (cells := read_cells(out)):
         raise UserError(f"{out} holds no study: it has no {MANIFEST}")
     groups: dict[tuple, dict[str, dict[str, RunFolder]]] = defaultdict(lambda: defaultdict(dict))
-    missing = {}
-    for cell in read_json(out / MANIFEST)["cells"]:
+    results, current = Results(defaultdict(list), set(), {}), functools.cache(code_version)
+    for cell in cells:
+        section = Section(cell["experiment"], cell["recipe"], cell["quick"])
         if (folder := RunFolder(out / cell["folder"])).result.exists():
-            key = cell["experiment"], cell["recipe"], cell["env"], tuple(cell["setting"].items())
-            groups[key][cell["method"]][cell["folder"]] = folder
+            groups[section, cell["env"], tuple(cell["setting"].items())][cell["method"]][cell["folder"]] = folder
+            if cell["code"] != current(tuple(cell["plugins"])):
+                results.outdated.add(section)
         else:
-            missing[cell["folder"]] = f"{cell['method']}: {cell['failure'] or 'not finished'}"
-    found = defaultdict(list)
-    for (experiment, recipe, env, setting), methods in groups.items():
+            results.missing[cell["folder"]] = f"{cell['method']}: {cell['failure'] or 'not finished'}"
+    for (section, env, setting), methods in groups.items():
         rows = [Row(method, list(folders.values())) for method, folders in methods.items()]
-        found[experiment, recipe].append(Group(env, dict(setting), rows))
-    return found, missing
+        results.sections[section].append(Group(env, dict(setting), rows))
+    return results

@@ -1,21 +1,49 @@
 """A study's tables, as rows of text. Cells are means over seeds with their 95% intervals."""
 
 from collections.abc import Sequence
-from typing import Any
 
+import numpy as np
+
+from core.evaluation.metrics import printed
+from core.evaluation.yardsticks import ORACLE
+from core.registry import METRICS
 from core.study.published import published
 from core.study.results import Group, Row, interval
-from core.tasks.base import ORACLE
+from util.registry import is_built_in
 
 Table = list[list[str]]
 NONE = "n/a"
 _TABLE_2 = ("R_tra", "len_tra", "CV", "CV_turn", "MCD")
 
 
-def cell(values: Any, metric: str = "R_tra") -> str:
+def cell(values: Sequence[float] | np.ndarray, metric: str = "R_tra") -> str:
     mean, half = interval(values)
     digits = {"R_tra": 1 if abs(mean) >= 100 else 2, "len_tra": 1, "mse": 4}.get(metric, 3)
     return f"{mean:.{digits}f}" + (f" ± {half:.{digits}f}" if len(values) > 1 else "")
+
+
+def _span(values: Sequence[int]) -> str:
+    return str(min(values)) + (f" to {max(values)}" if max(values) > min(values) else "")
+
+
+def effort(groups: Sequence[Group]) -> str:
+    """The end of a table's caption."""
+    rows = [row for group in groups for row in group.methods]
+    seeds = ", ".join(map(str, sorted({seed for row in rows for seed in row.seeds})))
+    kinds = {"policies": [row for row in rows if row.records], "user models": [row for row in rows if not row.records]}
+    spans = (f"{_span([n for row in some for n in row.epochs])} for {kind}" for kind, some in kinds.items() if some)
+    return f". Seeds: {seeds}. Epochs: {', '.join(spans)}"
+
+
+def _own_metrics(rows: Sequence[Row], protocol: str) -> list[str]:
+    """Those that a plugin added to any of the runs."""
+    ours = {"len_tra", "ctr", *(name for (name, _), entry in METRICS.entries.items() if is_built_in(entry))}
+    names = (name for row in rows for name in printed(row.results[0]["test"].get(protocol, ())))
+    return [name for name in dict.fromkeys(names) if name not in ours]
+
+
+def _final(row: Row, protocol: str, metric: str) -> str:
+    return cell(row.final(protocol, metric), metric) if metric in row.results[0]["test"].get(protocol, ()) else NONE
 
 
 def label(row: Row) -> str:
@@ -38,9 +66,10 @@ def summary(rows: Sequence[Row]) -> Table:
     headline, *others = protocols(rows[0])
     columns = [(headline, "R_tra"), (headline, "len_tra")]
     columns += [(name, metric) for name in others for metric in ("R_tra", "repeat_rate")] or [(headline, "CTR")]
+    columns += [(headline, metric) for metric in _own_metrics(rows, headline)]
     table = [["Method", *(f"{name} {metric}" for name, metric in columns), f"{headline} R_tra, all epochs", "Seeds"]]
     for row in rows:
-        finals = (cell(row.final(name, metric), metric) for name, metric in columns)
+        finals = (_final(row, name, metric) for name, metric in columns)
         table.append([label(row), *finals, _over_epochs(row, headline, "R_tra"), str(len(row.folders))])
     return table
 

@@ -1,11 +1,14 @@
-"""All that differs between Taobao and Kuaishou, gathered in one object each."""
+"""A task is an environment with its data loaded: the log, the true world, and the users and protocols of its tests."""
 
-import core.baselines  # noqa: F401  (registers the baselines' user models and reward terms)
+import torch
+
+from core.config.options import CatalogueRun, RunOptions
 from core.tasks.base import Task
-from core.tasks.kuaishou import KuaishouTask
+from core.tasks.catalogue import CatalogueTask
 from core.tasks.taobao import TaobaoTask
-from environments.rules import KUAISHOU, TAOBAO
 
-__all__ = ["TASKS", "KuaishouTask", "TaobaoTask", "Task"]
+__all__ = ["CatalogueTask", "TaobaoTask", "Task", "load_task"]
 
-TASKS: dict[str, type[Task]] = {TAOBAO: TaobaoTask, KUAISHOU: KuaishouTask}
+
+def load_task(options: RunOptions, device: torch.device) -> Task:
+    return CatalogueTask(options, device) if isinstance(options, CatalogueRun) else TaobaoTask(options, device)

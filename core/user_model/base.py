@@ -1,30 +1,50 @@
 """What stage 1 needs of a model."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import ClassVar, Generic, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from core.options import Fit
+from core.config.options import FitOptions, kind_of
+from core.registry import USER_MODELS, Part, option
+from util.files import Stored
+from util.tensors import load_weights
 
 Rows = dict[str, Tensor]  # columns of the log, [rows, ...] each
+L = TypeVar("L")  # the type of the log
 
 
-class UserModel(nn.Module, ABC):
-    def __init__(self, options: Fit) -> None:
+class NetworkOptions(FitOptions):
+    dnn: tuple[int, ...] = option((32, 32), "widths of the hidden layers", low=1, high=8192)
+    init_std: float = option(0.05, "standard deviation of the first weights", above=0)
+
+
+class UserModel(nn.Module, Part, ABC, Generic[L]):
+    Options: ClassVar[type[FitOptions]] = FitOptions
+
+    def __init__(self, options: FitOptions) -> None:
         super().__init__()
         self.options = options
+
+    @classmethod
+    def from_setup(cls, options: FitOptions, setup: Stored) -> Self:
+        """A new model. `setup` is what it needs to know of the data, as tensors and plain values."""
+        return cls(options)
+
+    def setup(self) -> Stored:
+        return {}
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
     @abstractmethod
-    def prepare(self, log: Any) -> Rows:
+    def prepare(self, log: L) -> Rows:
         """Take any statistics from the log, and return the columns that the losses read."""
 
-    def refresh(self, log: Any, rows: Rows) -> None:
+    def refresh(self, log: L, rows: Rows) -> None:
         """Before each epoch: renew the columns that depend on the weights or on chance."""
 
     @abstractmethod
@@ -40,14 +60,25 @@ class UserModel(nn.Module, ABC):
         """Make a trained model ready for use. Its weights must not change afterwards."""
         return self.eval().requires_grad_(False)
 
-    def setup(self) -> dict[str, Any]:
-        """What building this model again needs beside its options."""
-        return {}
-
-    def pack(self) -> dict[str, Any]:
+    def pack(self) -> Stored:
         """The model as tensors and plain values."""
         weights = {name: value.to("cpu", copy=True) for name, value in self.state_dict().items()}
         return {"options": self.options.plain(), "setup": self.setup(), "weights": weights}
 
-    def columns(self, **arrays: Any) -> Rows:
+    def columns(self, **arrays: np.ndarray | Tensor) -> Rows:
         return {name: torch.as_tensor(values, device=self.device) for name, values in arrays.items()}
+
+
+def model_class(env: str, name: str) -> type[UserModel]:
+    return USER_MODELS[kind_of(env)].find(name, None, UserModel)
+
+
+def unpack(packed: Stored, device: torch.device) -> UserModel:
+    """The inverse of `pack`, frozen. It draws no number from the caller's random stream."""
+    stored = packed["options"]
+    cls = model_class(stored["env"], stored["user_model_name"])
+    options = cls.Options(**{name: value for name, value in stored.items() if name in cls.Options.specs})
+    with torch.random.fork_rng(devices=[]):
+        model = cls.from_setup(options, packed["setup"])
+    load_weights(model, packed["weights"], f"user model {stored['user_model_name']}")
+    return model.to(device).freeze()

@@ -1,4 +1,4 @@
-"""The learned overexposure effect of the Kuaishou user model: e = strength * alpha_u * beta_i * S(tau)."""
+"""The learned overexposure effect in a catalogue: e = strength * alpha_u * beta_i * S(tau)."""
 
 import math
 
@@ -6,14 +6,52 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from core.options import KuaishouFit
+from core.config.options import TAU_LIMITS, without_overexposure
+from core.registry import Options, option
 from core.user_model.base import Rows
-from environments.KuaishouRec.data import log_exposure
-from environments.KuaishouRec.dataset import Catalogue, Log
+from environments.catalogue.data import Catalogue, Log
 from environments.overexposure import over_log
+from util.cache import cached_arrays, fingerprint
 
-FIRST_TAU = 200.0
+FIRST_TAU = 200.0  # seconds: where a learned tau starts, and the centre of its weak prior
 _LOG_TAU_RANGE = (0.0, math.log(3 * 3600))  # a second to three hours; the cost of S grows with tau
+
+
+class EffectOptions(Options):
+    tau: float | None = option(
+        None, "time constant of overexposure in the log, in seconds; 0 is off; auto learns it", **TAU_LIMITS
+    )
+    is_ab: bool = option(True, "learn an alpha for each user and a beta for each video", off="no_ab")
+    lambda_ab: float = option(
+        2,
+        "weight of the pull of alpha and beta towards 1",
+        low=0,
+        idle=lambda options: without_overexposure(options) or (not options.is_ab and "--no_ab holds both at 1"),
+    )
+    log_effect: bool = option(
+        True, "learn alpha, beta and an overall strength as logarithms, with one prior an id", off="no_log_effect"
+    )
+    order_ties: bool = option(
+        False, "let log rows of one instant expose each other, 1 second apart in a random order", off="no_order_ties"
+    )
+
+
+def log_exposure(log: Log, tags: np.ndarray, tau: float, order_ties: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """S and d log S / d log tau for each row."""
+    if not (order_ties and len(later := log.ties())):
+        return over_log(log.user, log.time, log.video, tags, tau)
+    # Tied rows are stored in the order of their videos' ids, which says something of how well those are liked.
+    order, places = np.arange(len(log.user)), np.flatnonzero(log.tied())
+    instant = (~np.isin(places, later)).cumsum()
+    order[places] = places[np.lexsort((np.random.default_rng(0).random(len(places)), instant))]
+    sums, slopes = over_log(log.user, log.time, log.video[order], tags, tau, ties=True)
+    sums[order], slopes[order] = sums.copy(), slopes.copy()
+    return sums, slopes
+
+
+def cached_exposure(log: Log, tags: np.ndarray, tau: float, order_ties: bool = False) -> np.ndarray:
+    key = [fingerprint((log.user, log.time, log.video, tags)), float(tau), order_ties]
+    return cached_arrays("exposure", key, lambda: {"sum": log_exposure(log, tags, tau, order_ties)[0]})["sum"]
 
 
 def _turn_seconds(log: Log) -> float:
@@ -23,9 +61,9 @@ def _turn_seconds(log: Log) -> float:
 
 
 class Effect(nn.Module):
-    """With the paper's objective, alpha and beta are plain parameters and the strength is 1.
+    """In the paper, alpha and beta are plain parameters and the strength is 1.
 
-    With a likelihood, all three are learned as logarithms, and each id has the same Gaussian prior around 1 however
+    With `log_effect`, all three are learned as logarithms, and each id has the same Gaussian prior around 1 however
     many rows it has.
 
     A learned tau cannot have S recomputed at every step. Between epochs S and g = d log S / d log tau are computed at
@@ -38,9 +76,9 @@ class Effect(nn.Module):
     user_rows: Tensor  # each id's number of log rows, against which Figure 7 draws alpha and beta
     video_rows: Tensor
 
-    def __init__(self, catalogue: Catalogue, options: KuaishouFit) -> None:
+    def __init__(self, catalogue: Catalogue, options: EffectOptions) -> None:
         super().__init__()
-        self.catalogue, self.options, self.logarithmic = catalogue, options, options.objective == "likelihood"
+        self.catalogue, self.options, self.logarithmic = catalogue, options, options.log_effect
         one = 0.0 if self.logarithmic else 1.0
         self.user = nn.Parameter(torch.full((len(catalogue.user_ids),), one), options.is_ab)
         self.video = nn.Parameter(torch.full((len(catalogue.video_ids),), one), options.is_ab)
@@ -89,11 +127,12 @@ class Effect(nn.Module):
             self.turn_seconds.fill_(_turn_seconds(log))
             self.user_rows.copy_(rows["user"].bincount(minlength=len(self.user)))
             self.video_rows.copy_(rows["video"].bincount(minlength=len(self.video)))
+        tags, order_ties = self.catalogue.tags, self.options.order_ties
         if self.options.tau is None:
-            sums, slopes = over_log(log.user, log.time, log.video, self.catalogue.tags, float(self.log_anchor.exp()))
+            sums, slopes = log_exposure(log, tags, float(self.log_anchor.exp()), order_ties)
             rows["slope"] = torch.from_numpy(slopes).to(self.user.device)
         else:
-            sums = log_exposure(log, self.catalogue, self.options.tau)
+            sums = cached_exposure(log, tags, self.options.tau, order_ties)
         rows["sum"] = torch.from_numpy(sums).to(self.user.device)
         self.mean_sum.fill_(float(sums.mean()))
 

@@ -1,14 +1,22 @@
-"""Embeddings of a (user, video) pair: the input of every Kuaishou interest network."""
+"""Embeddings of a (user, video) pair: the input of every interest network in a catalogue."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from core.options import KuaishouFit
-from environments.KuaishouRec.dataset import Catalogue
+from core.registry import option
+from core.user_model.base import NetworkOptions
+from environments.catalogue.data import Catalogue
 
-TAG_SLOTS = 4
+TAG_SLOTS = 4  # the most tags that a video of KuaiRec has
+
+
+class FieldOptions(NetworkOptions):
+    feature_dim: int = option(8, "width of the embeddings", low=1, high=1024)
+    variational: bool = option(True, "embeddings are Gaussian beliefs with a fitted prior", off="no_variational")
+    pool_tags: bool = option(True, "a video's tags are one field, not one each", off="no_pool_tags")
+    log_duration: bool = option(True, "read a duration as its standardised logarithm", off="no_log_duration")
 
 
 def _linear_and_rest(table: Tensor) -> tuple[Tensor, ...]:
@@ -50,13 +58,13 @@ class Fields(nn.Module):
     video_tags: Tensor
     duration: Tensor
 
-    def __init__(self, catalogue: Catalogue, options: KuaishouFit, pool_tags: bool, copies: int = 1) -> None:
+    def __init__(self, catalogue: Catalogue, options: FieldOptions, pool_tags: bool, copies: int = 1) -> None:
         super().__init__()
-        tuned, self.width = options.objective == "likelihood", options.feature_dim
-        self.pool_tags = pool_tags or tuned
-        self.users = Embedding(len(catalogue.user_ids), 1 + copies * self.width, options.init_std, tuned)
-        self.videos = Embedding(len(catalogue.video_ids), 1 + copies * self.width, options.init_std, tuned)
-        self.tags = Embedding(len(catalogue.tag_names), 1 + self.width, options.init_std, tuned)
+        uncertain, self.width = options.variational, options.feature_dim
+        self.pool_tags = pool_tags or options.pool_tags
+        self.users = Embedding(len(catalogue.user_ids), 1 + copies * self.width, options.init_std, uncertain)
+        self.videos = Embedding(len(catalogue.video_ids), 1 + copies * self.width, options.init_std, uncertain)
+        self.tags = Embedding(len(catalogue.tag_names), 1 + self.width, options.init_std, uncertain)
         self.duration_weight = nn.Parameter(torch.zeros(1))
 
         tags, duration = torch.tensor(catalogue.tags), catalogue.duration
@@ -65,7 +73,7 @@ class Fields(nn.Module):
         else:  # each slot holds a tag's number plus 1, or 0
             numbered = F.pad(tags * torch.arange(1, tags.shape[1] + 1), (0, TAG_SLOTS))
             video_tags = numbered.topk(max(TAG_SLOTS, int(tags.sum(1).max()))).values
-        if tuned:  # the standardised logarithm in place of seconds
+        if options.log_duration:
             duration = np.log(duration.clip(min=0.01), dtype=np.float64)
             duration = (duration - duration.mean()) / max(duration.std(), 0.01)
         self.register_buffer("video_tags", video_tags, persistent=False)

@@ -1,31 +1,37 @@
 """Training any user model: shuffled slices of the log, Adam, and the best epoch on a validation split."""
 
 from collections import defaultdict
-from collections.abc import Callable
-from typing import Any
+from typing import Generic, cast
 
 import torch
 from torch import Tensor
 
-from core.user_model.base import Rows, UserModel
-from util.compute import reseed
+from core.config.options import FitOptions
+from core.user_model.base import L, Rows, UserModel, unpack
+from util.compute import stream
+from util.files import Stored
 from util.progress import progress
+from util.tensors import load_weights
 
 MAX_VALIDATION_ROWS = 200_000
 _LEAST_GAIN = 1e-4  # relative; a smaller one is kept, but does not renew the patience
 
 
-class Fitter:
-    """`rebuild` turns a packed model into one that is ready for use; it is given the validation rows as well."""
+def split_rows(count: int, options: FitOptions) -> tuple[Tensor, Tensor]:
+    """The validation rows and the training rows of a log. They are the same on every device."""
+    held_out = min(int(count * options.validation), MAX_VALIDATION_ROWS)
+    order = torch.randperm(count, dtype=torch.int32, generator=stream(options.seed, "validation"))
+    return order[:held_out], order[held_out:]
 
-    def __init__(self, model: UserModel, log: Any, rebuild: Callable[[dict[str, Any], Rows], UserModel]) -> None:
-        self.model, self.log, self.rebuild, self.options = model, log, rebuild, model.options
+
+class Fitter(Generic[L]):
+    """Trains `model`. `best` is a frozen copy of its best epoch."""
+
+    def __init__(self, model: UserModel[L], log: L) -> None:
+        self.model, self.log, self.options = model, log, model.options
         self.rows = model.prepare(log)
         count = len(next(iter(self.rows.values())))
-        reseed(self.options.seed, "validation")
-        held_out = min(int(count * self.options.validation), MAX_VALIDATION_ROWS)
-        order = torch.randperm(count, dtype=torch.int32).to(model.device)  # the same split on every device
-        self.validation, self.training = order[:held_out], order[held_out:]
+        self.validation, self.training = (rows.to(model.device) for rows in split_rows(count, self.options))
         self.batch_size = self.options.batch_size or min(max(count // 100, 256), 16_384)
 
         groups = defaultdict(list)
@@ -38,7 +44,7 @@ class Fitter:
         )
         self.parameters = list(model.parameters())
         self.steps, self.stale, self.best_loss = 0, 0, float("inf")
-        self.best = rebuild(model.pack(), {})
+        self.best = unpack(model.pack(), model.device)
 
     @property
     def finished(self) -> bool:
@@ -57,7 +63,7 @@ class Fitter:
         loss.backward()
         if self.options.l2_reg_dnn:  # the gradient of l2 * sum(w^2), without a graph for it
             used = [each for each in self.parameters if each.grad is not None]
-            gradients: list[Any] = [each.grad for each in used]
+            gradients = cast(list[Tensor], [each.grad for each in used])
             torch._foreach_add_(gradients, [each.data for each in used], alpha=2 * self.options.l2_reg_dnn)
         self.optimizer.step()
         self.steps += 1
@@ -79,23 +85,22 @@ class Fitter:
     def review(self) -> dict[str, float]:
         """Keep the model if it is the best so far on the validation rows, or if there are none."""
         if not len(self.validation):
-            self.best = self.rebuild(self.model.pack(), {})
+            self.best = unpack(self.model.pack(), self.model.device)
             return {}
-        held_out = self._batch(self.validation)
-        loss = float(self.model.eval().validation_loss(held_out))
+        loss = float(self.model.eval().validation_loss(self._batch(self.validation)))
         self.stale = 0 if loss + _LEAST_GAIN * abs(loss) < self.best_loss else self.stale + 1
         if loss < self.best_loss:
-            self.best_loss, self.best = loss, self.rebuild(self.model.pack(), held_out)
+            self.best_loss, self.best = loss, unpack(self.model.pack(), self.model.device)
         return {"validation_loss": loss}
 
-    def state(self) -> dict[str, Any]:
+    def state(self) -> Stored:
         counters = {"steps": self.steps, "stale": self.stale, "best_loss": self.best_loss}
         trainer = {"weights": self.model.state_dict(), "optimizer": self.optimizer.state_dict(), **counters}
         return {"user_model": self.best.pack(), "trainer": trainer}
 
-    def restore(self, checkpoint: dict[str, Any]) -> None:
+    def restore(self, checkpoint: Stored) -> None:
         trainer = checkpoint["trainer"]
-        self.model.load_state_dict(trainer["weights"])
+        load_weights(self.model, trainer["weights"], "user model")
         self.optimizer.load_state_dict(trainer["optimizer"])
         self.steps, self.stale, self.best_loss = trainer["steps"], trainer["stale"], trainer["best_loss"]
-        self.best = self.rebuild(checkpoint["user_model"], {})
+        self.best = unpack(checkpoint["user_model"], self.model.device)

@@ -1,25 +1,27 @@
-"""The causal user model of KuaishouEnv: watch ratio = interest(user, video) / (1 + overexposure)."""
+"""The causal user model of any catalogue: reward = interest(user, video) / (1 + overexposure)."""
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from core.options import KuaishouFit
-from core.registry import KUAISHOU_MODELS
+from core.config.options import FitOptions
+from core.registry import KUAISHOU_MODELS, option
 from core.user_model import networks
 from core.user_model.base import Rows, UserModel
-from core.user_model.effect import Effect
-from core.user_model.fields import Fields
+from core.user_model.effect import Effect, EffectOptions
+from core.user_model.fields import FieldOptions, Fields
 from core.user_model.negatives import Negatives
-from environments.KuaishouRec.dataset import Catalogue, Log
-from util.errors import UserError
+from environments.catalogue.data import Catalogue, Log
+from util.errors import UserError, notice
+from util.files import Stored
 
 _CELLS_AT_ONCE = 8192  # small enough for the processor's cache
 _ROWS_AT_ONCE = 2**18
+_AS_PUBLISHED = dict.fromkeys(("variational", "pool_tags", "log_duration", "log_effect"), False)
 
 
 class Scorer(nn.Module):
@@ -49,12 +51,23 @@ class Scorer(nn.Module):
 
 
 @KUAISHOU_MODELS.register("DeepFM")
-class VideoModel(UserModel):
+class VideoModel(UserModel[Log]):
     """With the paper's objective, interest is the score itself, fitted by squared error.
 
     With a likelihood, it is the log's largest reward times sigmoid(score), fitted by cross-entropy. That is the
     Bernoulli likelihood for likes, and a quasi-likelihood with a fitted dispersion for watch ratios.
     """
+
+    class Options(EffectOptions, FieldOptions):
+        objective: str = option(
+            "likelihood",
+            "what is minimised; the paper's squared error also turns off --" + ", --".join(_AS_PUBLISHED),
+            choices=("likelihood", "squared"),
+            implies=lambda objective: _AS_PUBLISHED if objective == "squared" else {},
+        )
+        ensemble: int = option(1, "number of networks", low=1, high=64)
+        embedding_lr: float = option(0.02, "learning rate of embeddings and of the overexposure effect", above=0)
+        bpr: float = option(0, "weight of the ranking loss against videos that the user has no row for", low=0)
 
     network: ClassVar[Callable[..., nn.Module]] = networks.DeepFM
     pool_tags: ClassVar[bool] = False
@@ -62,23 +75,26 @@ class VideoModel(UserModel):
     copies: ClassVar[int] = 1
     needs_negatives: ClassVar[bool] = False
 
-    options: KuaishouFit
+    options: Options
     top: Tensor  # the log's largest reward
-    temperature: Tensor  # of the static policy's softmax, chosen on validation rows
 
-    def __init__(self, options: KuaishouFit, catalogue: Catalogue) -> None:
+    def __init__(self, options: Options, catalogue: Catalogue) -> None:
         super().__init__(options)
         self.catalogue, self.likelihood = catalogue, options.objective == "likelihood"
-        self.members: Any = nn.ModuleList(self.new_member() for _ in range(options.ensemble))
+        self.members = cast(list[Scorer], nn.ModuleList(self.new_member() for _ in range(options.ensemble)))
         self.effect = Effect(catalogue, options)
         self.register_buffer("top", torch.tensor(1.0))
-        self.register_buffer("temperature", torch.tensor(1.0))
+
+    @classmethod
+    def from_setup(cls, options: FitOptions, setup: Stored) -> Self:
+        assert isinstance(options, VideoModel.Options)
+        return cls(options, Catalogue.from_plain(setup))
 
     def new_member(self) -> Scorer:
         fields = Fields(self.catalogue, self.options, self.pool_tags, self.copies)
         return Scorer(fields, type(self).network(fields.count, self.options, self.outputs))
 
-    def setup(self) -> dict[str, Any]:
+    def setup(self) -> Stored:
         return self.catalogue.plain()
 
     def learning_rate(self, parameter: str) -> float:
@@ -88,6 +104,10 @@ class VideoModel(UserModel):
     def prepare(self, log: Log) -> Rows:
         if log.reward.min() == log.reward.max():
             raise UserError(f"every row of the log has the watch ratio {log.reward[0]:g}, so there is nothing to learn")
+        if self.options.tau != 0 and not log.has_times:
+            notice("The log has no timestamps, so it shows no overexposure: fitting interest alone.")
+        elif self.options.tau != 0 and not self.options.order_ties and log.tied().mean() > 0.5:
+            notice("Most log rows share their time with another, so overexposure within an instant cannot be seen.")
         rows = self.columns(user=log.user, video=log.video, reward=log.reward)
         self.log_rows = len(log.user)
         self.top.fill_(rows["reward"].max())

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from environments.KuaishouRec.dataset import Log
+from environments.catalogue.data import Log
 
 
 class Negatives:

@@ -7,15 +7,15 @@ Each maps fields [rows, fields, width] and the same fields flat beside the dense
 import torch
 from torch import Tensor, nn
 
-from core.options import KuaishouFit
 from core.user_model.deepctr import CIN, DNN, CrossNet, InteractingLayer
+from core.user_model.fields import FieldOptions
 from util.errors import UserError
 
 
 class Network(nn.Module):
     """A ReLU net, and a read-out that also sees `extra` features of a subclass."""
 
-    def __init__(self, fields: int, options: KuaishouFit, outputs: int = 1, extra: int = 0) -> None:
+    def __init__(self, fields: int, options: FieldOptions, outputs: int = 1, extra: int = 0) -> None:
         super().__init__()
         self.dnn = DNN(fields * options.feature_dim + 1, options.dnn, init_std=options.init_std)
         self.out = nn.Linear(extra + options.dnn[-1], outputs, bias=False)
@@ -44,7 +44,7 @@ class DeepFM(Network):
 
 
 class DCN(Network):
-    def __init__(self, fields: int, options: KuaishouFit, outputs: int = 1) -> None:
+    def __init__(self, fields: int, options: FieldOptions, outputs: int = 1) -> None:
         super().__init__(fields, options, outputs, extra=fields * options.feature_dim + 1)
         self.cross = CrossNet(fields * options.feature_dim + 1)
 
@@ -53,7 +53,7 @@ class DCN(Network):
 
 
 class XDeepFM(Network):
-    def __init__(self, fields: int, options: KuaishouFit, outputs: int = 1) -> None:
+    def __init__(self, fields: int, options: FieldOptions, outputs: int = 1) -> None:
         super().__init__(fields, options, outputs, extra=8 + 16)  # half of the first layer, and all of the last
         self.cin = CIN(fields, (16, 16))
 
@@ -62,7 +62,7 @@ class XDeepFM(Network):
 
 
 class AutoInt(Network):
-    def __init__(self, fields: int, options: KuaishouFit, outputs: int = 1) -> None:
+    def __init__(self, fields: int, options: FieldOptions, outputs: int = 1) -> None:
         if options.feature_dim % 2:
             raise UserError("AutoInt has two attention heads, so --feature_dim must be even")
         super().__init__(fields, options, outputs, extra=fields * options.feature_dim)

@@ -1,14 +1,14 @@
 """The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
 
-from typing import Any, Self
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from core.options import TaobaoFit
-from core.registry import TAOBAO_MODELS
-from core.user_model.base import Rows, UserModel
+from core.config.options import TAU_LIMITS
+from core.registry import TAOBAO_MODELS, option
+from core.user_model.base import NetworkOptions, Rows, UserModel
 from core.user_model.deepctr import DNN
 from core.user_model.stacked import StackedNets
 from environments.overexposure import over_sessions
@@ -17,12 +17,21 @@ from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, OBSER
 
 _INPUTS = OBSERVATION_WIDTH + ACTION_WIDTH
 _FAVOURITES = 64
+_USER_SCALE = 0.2  # small inputs are learned slowly, which keeps 88 user features from being memorised
+_USUAL_PAGES = 50
+_ANCHOR_LENGTH = 2.5  # about half way from 0 to a corner of the action space, which is sqrt(27) away
+
+
+class ExpertOptions(NetworkOptions):
+    objective: str = option(
+        "likelihood", "what is minimised: a likelihood, or the paper's squared error", choices=("likelihood", "squared")
+    )
 
 
 class Experts(nn.Module):
     """A ReLU net, then a gated mixture of 4 linear experts of width 8 for each output, plus a linear term."""
 
-    def __init__(self, inputs: int, outputs: tuple[int, ...], options: TaobaoFit) -> None:
+    def __init__(self, inputs: int, outputs: tuple[int, ...], options: ExpertOptions) -> None:
         super().__init__()
         self.dnn = DNN(inputs, options.dnn, init_std=options.init_std)
         self.experts = nn.Linear(options.dnn[-1], 4 * 8)
@@ -45,7 +54,7 @@ class Experts(nn.Module):
 class _Regression(nn.Module):
     """The paper's interest model. Loss: (y + 1) (p / (1 + e) - y)^2."""
 
-    def __init__(self, options: TaobaoFit) -> None:
+    def __init__(self, options: ExpertOptions) -> None:
         super().__init__()
         self.net = Experts(_INPUTS, (1,), options)
 
@@ -67,7 +76,7 @@ class _Classifier(nn.Module):
     The user responds with probability 1 / (1 + e), and otherwise clicks nothing: the mean is p / (1 + e).
     """
 
-    def __init__(self, options: TaobaoFit) -> None:
+    def __init__(self, options: ExpertOptions) -> None:
         super().__init__()
         self.net = nn.Sequential(
             DNN(_INPUTS, options.dnn, init_std=options.init_std), nn.Linear(options.dnn[-1], MAX_CLICKS + 1)
@@ -83,15 +92,20 @@ class _Classifier(nn.Module):
 
 
 @TAOBAO_MODELS.register("MLP")
-class ClickModel(UserModel):
-    options: TaobaoFit
-    scale: Tensor
+class ClickModel(UserModel[TaobaoLog]):
+    class Options(ExpertOptions):
+        tau: float = option(0.01, "time constant of overexposure in the log, in pages; 0 is off", **TAU_LIMITS)
+        ensemble: int = option(4, "number of networks", low=1, high=64)
+
+    options: Options
+    scale: Tensor  # of each input
     favourites: Tensor  # the log's most clicked actions, among which the static policy chooses
 
-    def __init__(self, options: TaobaoFit) -> None:
+    def __init__(self, options: Options) -> None:
         super().__init__(options)
         member = _Classifier if options.objective == "likelihood" else _Regression
-        self.members = nn.ModuleList(member(options) for _ in range(options.ensemble))
+        members = nn.ModuleList(member(options) for _ in range(options.ensemble))
+        self.members = cast(list[_Classifier | _Regression], members)
         self.stacked: StackedNets | None = None
         self.register_buffer("scale", torch.ones(_INPUTS))
         self.register_buffer("favourites", torch.zeros(_FAVOURITES, ACTION_WIDTH))
@@ -103,9 +117,9 @@ class ClickModel(UserModel):
         best = rows["clicks"].argsort(descending=True, stable=True)
         self.favourites.copy_(action[best[torch.arange(_FAVOURITES) % len(best)]])
         if self.options.objective == "likelihood":
-            # Small inputs are learned slowly, which keeps 88 user features from being memorised. The last responses
-            # get no weight: they are effects of earlier actions, and in planning there are no real ones.
-            self.scale[:USER_WIDTH], self.scale[USER_WIDTH:PAGE], self.scale[PAGE] = 0.2, 0, 0.2 / 50
+            self.scale[:USER_WIDTH], self.scale[PAGE] = _USER_SCALE, _USER_SCALE / _USUAL_PAGES
+            # The last responses are effects of earlier actions, and in planning there are no real ones.
+            self.scale[USER_WIDTH:PAGE] = 0
             self.scale[OBSERVATION_WIDTH:] = 1 / action.square().mean().sqrt().clamp(min=1e-3)
         return {**rows, "inputs": rows["inputs"] * self.scale}
 
@@ -113,17 +127,17 @@ class ClickModel(UserModel):
         """Planning asks for interest at every turn, so the members are stacked. A subclass's may be of any shape."""
         super().freeze()
         if type(self) is ClickModel and self.options.objective == "likelihood":
-            nets: Any = [member.net for member in self.members]
+            nets = cast(list[tuple[DNN, nn.Linear]], [member.net for member in self.members])
             self.stacked = StackedNets([(*dnn.linears, out) for dnn, out in nets])
         return self
 
     @property
     def anchor(self) -> Tensor:
-        """The direction in which the log saw most clicks, about half way from 0 to the corners of the action space."""
-        return (2.5 * F.normalize(self.favourites.mean(0), dim=0)).clamp(-0.9, 0.9)
+        """The direction in which the log saw most clicks. It stays inside (-1, 1), where tanh can reach it."""
+        return (_ANCHOR_LENGTH * F.normalize(self.favourites.mean(0), dim=0)).clamp(-0.9, 0.9)
 
     def loss(self, batch: Rows) -> Tensor:
-        return torch.stack([member.loss(**batch) for member in self.members]).mean()  # type: ignore[operator]
+        return torch.stack([member.loss(**batch) for member in self.members]).mean()
 
     def interest(self, observation: Tensor, action: Tensor, pessimism: float = 0) -> Tensor:
         """Expected clicks without overexposure: the members' mean, moved towards their minimum by `pessimism`."""

@@ -1,103 +1,46 @@
-"""A Kuaishou data set in memory. Users and videos are numbered in the order of their ids."""
+"""The reader of KuaiRec's files, versions 2.0 and 1.0. Generated and built data sets have the same layout."""
 
-import dataclasses
-import functools
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
 
-import numpy as np
-import torch
+from environments.catalogue.assembly import check_matrix_size
+from environments.catalogue.data import CatalogueData
+from environments.catalogue.dataset import Dataset, Tables, load_catalogue
+from environments.catalogue.tags import read_tags
+from environments.KuaishouRec.demo import demo_folder
+from environments.rules import DATASETS, KUAISHOU, CatalogueRules
+from util.tables import Column, Table
 
-from environments.sources import Source
-from util.errors import UserError
-
-MAX_REWARD = 5.0
-
-
-@dataclass(frozen=True)
-class Catalogue:
-    """Who and what there is, without any reward. A saved run carries it, so it can serve without the data."""
-
-    user_ids: np.ndarray  # [users], integers or text
-    video_ids: np.ndarray  # [videos]
-    tag_names: np.ndarray  # [tags]
-    tags: np.ndarray  # [videos, tags], bool; every video has at least one
-    duration: np.ndarray  # [videos], seconds; 0 if the data has none
-    env_users: np.ndarray  # the users of the environment's matrix
-    env_videos: np.ndarray  # and its videos
-
-    @functools.cached_property
-    def env_user_ids(self) -> np.ndarray:
-        return self.user_ids[self.env_users]
-
-    @functools.cached_property
-    def env_video_ids(self) -> np.ndarray:
-        """[the environment's videos + 1]. The last is "no video": -1, or empty text."""
-        return np.append(self.video_ids[self.env_videos], "" if self.video_ids.dtype.kind == "U" else -1)
-
-    @functools.cached_property
-    def _positions(self) -> dict[str, dict[str, int]]:
-        ids = {"user": self.env_user_ids, "video": self.env_video_ids[:-1]}
-        return {kind: {str(name): index for index, name in enumerate(each.tolist())} for kind, each in ids.items()}
-
-    def find(self, kind: str, name: object) -> int:
-        """The index in the environment of the "user" or "video" with this id."""
-        positions = self._positions[kind]
-        if str(name) not in positions:
-            examples = ", ".join(list(positions)[:3])
-            raise UserError(f"unknown {kind} {name!r}: the environment has {len(positions):,}, such as {examples}")
-        return positions[str(name)]
-
-    @functools.cached_property
-    def env_tags(self) -> torch.Tensor:
-        """[the environment's videos + 1, tags]. The last row is "no video"."""
-        return torch.from_numpy(np.pad(self.tags[self.env_videos], ((0, 1), (0, 0)))).float()
-
-    def tags_of(self, env_video: int) -> list[str]:
-        return [str(name) for name in self.tag_names[self.tags[self.env_videos[env_video]]]]
-
-    def plain(self) -> dict[str, Any]:
-        """As tensors and lists, for a checkpoint."""
-        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-        return {name: each.tolist() if each.dtype.kind == "U" else torch.tensor(each) for name, each in arrays.items()}
-
-    @classmethod
-    def from_plain(cls, stored: dict[str, Any]) -> "Catalogue":
-        return cls(
-            **{name: np.array(each) if isinstance(each, list) else each.numpy() for name, each in stored.items()}
-        )
+_VIDEO = Column(("video_id", "photo_id"), "label")
+_MATRIX = {
+    "user": Column(("user_id",), "label"),
+    "item": _VIDEO,
+    "reward": Column(("watch_ratio",), "amount"),
+    "duration": Column(("video_duration", "photo_duration"), "amount", required=False),
+}
+_LOG = {**_MATRIX, "time": Column(("timestamp", "time"), "time", required=False)}
 
 
-@dataclass(frozen=True)
-class Log:
-    """The history that stage 1 learns from: [rows] each, sorted by user, then time."""
+@DATASETS.register(KUAISHOU)
+class KuaiRec(Dataset):
+    files: ClassVar = {
+        "log": ("big_matrix.csv",),
+        "matrix": ("small_matrix.csv",),
+        "tags": ("item_categories.csv", "item_categories.json"),
+    }
+    how_to_get = "`CIRS-data.py download kuairec` gets all the files"
+    paper_size = (12_530_806, 1411, 3327)  # with its exact copies
 
-    user: np.ndarray
-    video: np.ndarray
-    reward: np.ndarray  # min(watch ratio, 5)
-    time: np.ndarray  # Unix seconds; NaN where unknown
+    def read(self, files: Mapping[str, Path]) -> Tables:
+        tags = read_tags(files["tags"], _VIDEO, Column(("feat",), "text"))
+        matrix = Table(files["matrix"], _MATRIX).frame()
+        check_matrix_size(len(matrix["user"].cat.categories), len(matrix["item"].cat.categories))
+        return Tables(Table(files["log"], _LOG).frame(), matrix, tags)
 
-    @functools.cached_property
-    def has_times(self) -> bool:
-        return not np.isnan(self.time).all()
-
-
-@dataclass(frozen=True)
-class Planted:
-    """The overexposure effect that the demo generator put into its log."""
-
-    tau: float  # seconds
-    turn_seconds: float
-    strength: float
-    alpha: np.ndarray  # [users]
-    beta: np.ndarray  # [videos]
+    def demo(self) -> Path:
+        return demo_folder()
 
 
-@dataclass(frozen=True)
-class KuaishouData:
-    source: Source
-    catalogue: Catalogue
-    log: Log
-    matrix: np.ndarray  # [env users, env videos]: min(watch ratio, 5), NaN where unobserved. For evaluation only
-    notes: dict[str, int]  # counts of what reading merged, capped or left out
-    planted: Planted | None = None
+def load_kuaishou(data: str | Path | None = None) -> CatalogueData:
+    return load_catalogue(CatalogueRules(data=data))

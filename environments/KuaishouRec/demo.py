@@ -102,7 +102,7 @@ def _write_log(path: Path, truth: _Population, strength: float) -> None:
                 np.concatenate, zip(*(truth.history(user, rows[user]) for user in users.tolist()), strict=True)
             )
             user = users.repeat(rows[users]).astype(np.int32)
-            sums, _ = overexposure.over_log(user, time, video.astype(np.int32), truth.tags, TAU_SECONDS)
+            sums, _ = overexposure.over_log(user, time, video.astype(np.int32), truth.tags, TAU_SECONDS, ties=True)
             exposure = strength * truth.alpha[user] * truth.beta[video] * sums
             truth.write(file, user, video, time, truth.watch_ratio(user, video) / (1 + exposure))
 

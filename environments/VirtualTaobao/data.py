@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from environments.sources import Found, Source, locate
 from environments.VirtualTaobao.demo import demo_folder
 from environments.VirtualTaobao.log import TaobaoLog, read_log
@@ -46,7 +48,7 @@ def load_taobao(data: str | Path | None = None) -> TaobaoData:
         rows = read_log(path).rows
         with open_text(path) as file:
             paper = git_blob_id(file.read().encode()) == PAPER_LOG_BLOB
-        return {"rows": rows, "paper": paper}
+        return {"rows": rows, "paper": np.array(paper)}
 
     stored = cached_arrays("taobao", [_CACHE_VERSION, path], parse)
     weights = [value.numpy() for network in simulator.weights.values() for _, value in sorted(network.items())]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from environments.rules import TaobaoRules
 from environments.sources import LABEL_FILE
+from environments.VirtualTaobao.exits import DrawnLength
 from environments.VirtualTaobao.log import TaobaoLog, write_log
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, LAYERS, MAX_CLICKS, USER_WIDTH, Simulator
 from environments.VirtualTaobao.world import TaobaoWorld
@@ -69,15 +70,17 @@ def roll_log(simulator: Simulator, rows: int, seed: int, behaviour: str = "unifo
     """Sessions whose lengths come from the leave model."""
     world = TaobaoWorld(simulator, TaobaoRules(exit_rule="original"))
     generator = world.generator = torch.Generator().manual_seed(seed)
+    rule = world.exit_rule
+    assert isinstance(rule, DrawnLength)
     act = _behaviour(behaviour, simulator, generator)
     blocks: list[Tensor] = []
     while sum(map(len, blocks)) < rows:
         world.reset(world.draw_users(min(_SESSIONS, rows // 8 + 1)))
         pages = []
-        for _ in range(int(world.length.max())):
+        for _ in range(int(rule.length.max())):
             observation, action = world.observe(), act(len(world.user))
             pages.append(torch.column_stack((observation, action, world.step(action)[0])))
-        blocks.append(torch.stack(pages, 1)[torch.arange(len(pages)) < world.length[:, None]])
+        blocks.append(torch.stack(pages, 1)[torch.arange(len(pages)) < rule.length[:, None]])
     return TaobaoLog(torch.cat(blocks)[:rows].numpy())
 
 

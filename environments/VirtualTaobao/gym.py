@@ -1,12 +1,11 @@
 """`VirtualTB-v0` for Gymnasium."""
 
-from typing import Any
-
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from environments.gym_views import Adapter, SingleView, VectorView, announce
-from environments.rules import TaobaoRules
+from environments.rules import TaobaoRules, resolve_rules
 from environments.VirtualTaobao.data import load_simulator
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, USER_WIDTH
 from environments.VirtualTaobao.world import TaobaoWorld
@@ -24,7 +23,7 @@ class _TaobaoAdapter(Adapter):
     def allocate(self, episodes: int) -> None:
         self.clicks, self.pages = np.zeros((2, episodes))
 
-    def checked(self, actions: Any, episodes: int) -> np.ndarray:
+    def checked(self, actions: ArrayLike, episodes: int) -> np.ndarray:
         actions = np.asarray(actions, np.float32)
         if actions.size != episodes * ACTION_WIDTH or actions.shape[-1] != ACTION_WIDTH or np.isnan(actions).any():
             raise ValueError(f"an action is {ACTION_WIDTH} weights, none of them NaN")
@@ -45,10 +44,10 @@ class _TaobaoAdapter(Adapter):
 
 
 class TaobaoEnv(SingleView):
-    def __init__(self, render_mode: str | None = None, **rules: Any) -> None:
-        super().__init__(_TaobaoAdapter(TaobaoRules(**rules)), render_mode)
+    def __init__(self, render_mode: str | None = None, **rules: object) -> None:
+        super().__init__(_TaobaoAdapter(resolve_rules(TaobaoRules, rules)), render_mode)
 
 
 class TaobaoVectorEnv(VectorView):
-    def __init__(self, num_envs: int = 1, render_mode: str | None = None, **rules: Any) -> None:
-        super().__init__(_TaobaoAdapter(TaobaoRules(**rules)), num_envs, render_mode)
+    def __init__(self, num_envs: int = 1, render_mode: str | None = None, **rules: object) -> None:
+        super().__init__(_TaobaoAdapter(resolve_rules(TaobaoRules, rules)), num_envs, render_mode)

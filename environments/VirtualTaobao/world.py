@@ -1,9 +1,11 @@
-"""Batched VirtualTaobao episodes and their exit rules."""
+"""Batched VirtualTaobao episodes."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from environments.rules import Rules
+import environments.VirtualTaobao.exits  # noqa: F401  (registers the built-in rules)
+from environments.rules import WEIGHTS, Rules
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, Simulator
 from environments.world import Reward, World
 
@@ -21,9 +23,11 @@ class TrueClicks:
 class TaobaoWorld(World):
     """A user is [88], one-hot in each attribute. An action is [27], in [-1, 1]."""
 
+    kind = WEIGHTS
+
     def __init__(self, simulator: Simulator, rules: Rules, reward: Reward | None = None) -> None:
-        super().__init__(rules, reward or TrueClicks(), torch.full((ACTION_WIDTH,), torch.inf, device=simulator.device))
         self.simulator = simulator
+        super().__init__(rules, reward or TrueClicks(), torch.full((ACTION_WIDTH,), torch.inf, device=simulator.device))
 
     def draw_users(self, count: int) -> Tensor:
         return self.simulator.draw_users(count, self.generator)
@@ -32,15 +36,11 @@ class TaobaoWorld(World):
         super().reset(user)
         self.last_reward = torch.zeros(user.shape[0], device=self.device)
         self.second_response = torch.zeros_like(self.turn)
-        if self.rules.exit_rule == "original":
-            self.length = self.simulator.draw_lengths(user, self.generator)
 
     def restart(self, rows: Tensor) -> None:
         super().restart(rows)
         self.last_reward = self.last_reward.index_fill(0, rows, 0)
         self.second_response.index_fill_(0, rows, 0)
-        if self.rules.exit_rule == "original":
-            self.length[rows] = self.simulator.draw_lengths(self.user[rows], self.generator)
 
     def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
         self.last_reward, left = super().step(action)
@@ -53,10 +53,8 @@ class TaobaoWorld(World):
         recent = self.recent if turns is None else self.window(turns)
         return torch.linalg.vector_norm(recent.unsqueeze(2) - candidates.unsqueeze(1), dim=3)
 
-    def leaves(self, candidates: Tensor) -> Tensor:
-        rules = self.rules
-        if rules.exit_rule == "bubble":
-            return (self.distances(candidates, rules.num_leave_compute) < rules.leave_threshold).any(1)
-        if rules.exit_rule == "paper":
-            return (self.distances(candidates, rules.num_leave_compute - 1) <= rules.leave_threshold).any(1)
-        return (self.turn + 1 >= self.length).unsqueeze(1).repeat(1, candidates.shape[1])
+    def describe(self, action: Tensor) -> dict[str, str]:
+        return {"first weights": " ".join(f"{weight:+.2f}" for weight in action[:5].tolist())}
+
+    def export(self, user: Tensor, action: Tensor, played: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        return user.cpu().numpy(), (action * played.unsqueeze(2)).cpu().numpy()

@@ -7,12 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import KUAISHOU_FIT, KUAISHOU_PLAN, train
 
-from core.api import load
+from core.api import Run, load
 from core.cli import data as cli
-from core.options import KuaishouFit, KuaishouPlan
-from core.training import train
-from environments.KuaishouRec.data import load_kuaishou
+from environments.KuaishouRec.dataset import load_kuaishou
 from environments.VirtualTaobao.data import load_taobao
 from util.errors import UserError
 
@@ -92,9 +91,9 @@ def test_a_built_set_trains_and_serves(movies, tmp_path, capsys):
     error = json.loads(Path(data.source.path, "cirs-data.json").read_text())["held_out"]
     assert error["rmse"] < 0.8 * error["rmse_of_the_mean"] and "rows are left out" in capsys.readouterr().out
     assert len(data.log.user) == pytest.approx(len(ratings) / 2, rel=0.05) and "Kids, young" in data.catalogue.tag_names
-    train(KuaishouFit, {"data": data.source.path, "out": str(tmp_path), "epoch": 2})
-    folder, result = train(KuaishouPlan, {"out": str(tmp_path), "epoch": 1, "step_per_epoch": 500})
-    assert result["data"]["estimated"] and "(estimated rewards)" in capsys.readouterr().out
+    train(KUAISHOU_FIT, {"data": data.source.path, "out": str(tmp_path), "epoch": 2})
+    folder, result = train(KUAISHOU_PLAN, {"out": str(tmp_path), "epoch": 1, "step_per_epoch": 500})
+    assert result["data"]["estimated"] and "(estimated rewards)" in Run(folder.path).scores.data[0]
     assert load(folder.path).recommend("用户3", [("m,007", 4)])[0].startswith("m,")
     renamed = ratings.rename(columns={"rating": "Stars"}).assign(timestamp=pd.to_datetime(ratings.timestamp, unit="s"))
     assert (

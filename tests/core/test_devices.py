@@ -1,20 +1,19 @@
-"""Device placement without a GPU: on the `meta` device, whose tensors have no values."""
+"""Device placement without a GPU."""
+
+import subprocess
+import sys
 
 import pytest
 import torch
-from helpers import CPU
+from helpers import KUAISHOU_PLAN, ROOT, TAOBAO_PLAN, stage_of
 from torch.overrides import TorchFunctionMode
 
-from core.options import KuaishouFit, KuaishouPlan, TaobaoFit, TaobaoPlan
-from core.policy.actor import Decision
-from core.policy.algorithms import Collection
-from core.recipes import resolve
-from core.rollout import rollout
-from core.stages import PolicyStage, UserModelStage
+from core.planning.reward import reward_class
+from environments.rollout import rollout
 
 META = torch.device("meta")
 READS = ("item", "tolist", "numpy", "cpu", "nonzero", "__bool__", "__int__", "__float__")
-BOTH = pytest.mark.parametrize("cls", [KuaishouPlan, TaobaoPlan])
+BOTH = pytest.mark.parametrize("cls", [KUAISHOU_PLAN, TAOBAO_PLAN])
 pytestmark = pytest.mark.parametrize("recipe", ["tuned", "paper"])
 
 
@@ -32,55 +31,26 @@ class OnTheDevice(TorchFunctionMode):
         return function(*arguments, **(keywords or {}))
 
 
-def stage_of(runs, cls, recipe):
-    return PolicyStage(resolve(cls, {"out": str(runs), "max_turn": 3, "recipe": recipe}), CPU, None)
-
-
-def gradient_devices(module):
-    return {each.grad.device for each in module.parameters() if each.grad is not None}
-
-
 @BOTH
-def test_rollouts_stay_on_the_device(runs, cls, recipe, monkeypatch):
-    stage = stage_of(runs, cls, recipe)
+def test_rollouts_never_wait_for_the_host(runs, cls, recipe, monkeypatch):
+    """On the `meta` device, whose tensors have no values."""
+    stage = stage_of(runs, cls, recipe=recipe, max_turn=3)
     task = type(stage.task)(stage.task.options, META)
     model = stage.model.to(META)
-    if cls is KuaishouPlan:
+    if cls is KUAISHOU_PLAN:
         model.matrix = model.matrix.to(META)
         monkeypatch.setattr(model.effect, "summary", lambda: {"mean_exposure": 0})
-    stage.actor.to(META)
-    for world in (task.world(), task.world(reward=task.planning_reward(model, task.options))):
+    stage.policy.to(META)
+    for world in (task.world(), task.world(reward=reward_class(cls.kind)(task.options, model))):
         with OnTheDevice():
-            episodes = rollout(world, stage.planner.agent, world.draw_users(4))
+            episodes = rollout(world, stage.learner.agent, world.draw_users(4))
         assert episodes.reward.device == META and episodes.reward.shape == (4, 3)
 
 
-@BOTH
-def test_a_policys_gradient_stays_on_the_device(runs, cls, recipe):
-    stage = stage_of(runs, cls, recipe)
-    world, agent = stage.planner.world, stage.planner.agent
-    collection = Collection(stage.actor, rollout(world, agent, world.draw_users(20)), agent.decisions)
-    algorithm = stage.planner.algorithm
-    algorithm._preprocess_batch(collection, collection, collection.sample(0)[1])
-    collection.steps = Decision(*(each.to(META) for each in collection.steps))
-    collection.targets = {name: each.to(META) for name, each in collection.targets.items()}
-    for name in ("user", "action", "reward"):
-        setattr(collection, name, getattr(collection, name).to(META))
-    algorithm.to(META)
-    with OnTheDevice(forbidden=()):  # episodes are grouped by lengths that are kept on the host
-        batch = next(collection.split(20))
-        gain = algorithm.policy(batch).dist.log_prob(batch.act) * batch.adv
-        (gain + algorithm.critic(batch.obs)[:, 0]).sum().backward()
-    assert gradient_devices(algorithm) == {META}
-
-
-@pytest.mark.parametrize("cls", [KuaishouFit, TaobaoFit])
-def test_a_user_models_gradient_stays_on_the_device(videos, shop, cls, recipe):
-    options = resolve(cls, {"data": videos if cls is KuaishouFit else shop, "recipe": recipe})
-    fitter = UserModelStage(options, CPU, None).fitter
-    fitter.model.refresh(fitter.log, fitter.rows)
-    batch = {name: column[:50].to(META) for name, column in fitter.rows.items()}
-    model = fitter.model.to(META)
-    with OnTheDevice():
-        model.loss(batch).backward()
-    assert gradient_devices(model) == {META}
+@pytest.mark.parametrize("environment", ["kuaishou", "taobao"])
+def test_every_command_runs_on_a_second_device(tmp_path, videos, shop, environment, recipe):
+    """In a process of its own, because the pretence cannot be undone."""
+    program = [sys.executable, ROOT / "tests" / "second_device.py", environment, recipe]
+    data = videos if environment == "kuaishou" else shop
+    done = subprocess.run([*program, data], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

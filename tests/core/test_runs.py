@@ -14,12 +14,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import CPU, ROOT, same_weights, weights_of
+from helpers import CPU, KUAISHOU_FIT, KUAISHOU_PLAN, ROOT, TAOBAO_FIT, TAOBAO_PLAN, same_weights, train, weights_of
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from core.options import KuaishouFit, KuaishouPlan, TaobaoFit, TaobaoPlan
-from core.saved import open_run
-from core.training import train
+from core import api
+from core.runs import commands
+from core.runs.saved import SavedRun
 from util.errors import UserError
 from util.runs import RunFolder
 
@@ -32,8 +32,8 @@ def out(runs, tmp_path):
 
 
 def given_for(cls, out, videos, shop, **more):
-    data = {"data": videos if cls is KuaishouFit else shop, "max_turn": 12, "num_trajectory": 10}
-    return {"out": out, **(data if cls in (KuaishouFit, TaobaoFit) else SHORT), **more}
+    data = {"data": videos if cls is KUAISHOU_FIT else shop, "max_turn": 12, "num_trajectory": 10}
+    return {"out": out, **(data if cls in (KUAISHOU_FIT, TAOBAO_FIT) else SHORT), **more}
 
 
 def test_what_a_run_writes(runs):
@@ -56,13 +56,13 @@ def test_what_a_run_writes(runs):
 @pytest.mark.parametrize(
     ("cls", "more"),
     [
-        (KuaishouFit, {}),
-        (KuaishouFit, {"recipe": "paper"}),
-        (TaobaoFit, {}),
-        (KuaishouPlan, {}),
-        (KuaishouPlan, {"algorithm": "reinforce"}),
-        (TaobaoPlan, {}),
-        (TaobaoPlan, {"model_name": "DDPG", "episode_per_collect": 20, "step_per_epoch": 50}),
+        (KUAISHOU_FIT, {}),
+        (KUAISHOU_FIT, {"recipe": "paper"}),
+        (TAOBAO_FIT, {}),
+        (KUAISHOU_PLAN, {}),
+        (KUAISHOU_PLAN, {"algorithm": "reinforce"}),
+        (TAOBAO_PLAN, {}),
+        (TAOBAO_PLAN, {"model_name": "DDPG", "episode_per_collect": 20, "step_per_epoch": 50}),
     ],
 )
 def test_an_extended_run_equals_an_unbroken_one(out, videos, shop, cls, more):
@@ -79,16 +79,17 @@ def test_an_extended_run_equals_an_unbroken_one(out, videos, shop, cls, more):
 
 def test_another_seed_gives_another_policy(out):
     first, second = (
-        train(KuaishouPlan, {"out": out, **SHORT, "epoch": 1, "seed": seed, "message": str(seed)})[0] for seed in (1, 2)
+        train(KUAISHOU_PLAN, {"out": out, **SHORT, "epoch": 1, "seed": seed, "message": str(seed)})[0]
+        for seed in (1, 2)
     )
     assert not same_weights(first, second)
 
 
-@pytest.mark.parametrize(("fit", "plan"), [(KuaishouFit, KuaishouPlan), (TaobaoFit, TaobaoPlan)])
+@pytest.mark.parametrize(("fit", "plan"), [(KUAISHOU_FIT, KUAISHOU_PLAN), (TAOBAO_FIT, TAOBAO_PLAN)])
 def test_evaluation_rewards_do_not_reach_the_weights(tmp_path, videos, shop, fit, plan):
-    original = videos if fit is KuaishouFit else shop
+    original = videos if fit is KUAISHOU_FIT else shop
     changed = shutil.copytree(original, tmp_path / "changed")
-    if fit is KuaishouFit:
+    if fit is KUAISHOU_FIT:
         matrix = pd.read_csv(changed / "small_matrix.csv")
         matrix.assign(watch_ratio=matrix.watch_ratio.to_numpy()[::-1]).to_csv(changed / "small_matrix.csv", index=False)
     else:
@@ -102,12 +103,12 @@ def test_evaluation_rewards_do_not_reach_the_weights(tmp_path, videos, shop, fit
     assert same_weights(trained[0][0], trained[1][0]) and trained[0][1]["test"] != trained[1][1]["test"]
 
 
-@pytest.mark.parametrize(("cls", "how"), [(KuaishouPlan, signal.SIGKILL), (KuaishouFit, signal.SIGINT)])
+@pytest.mark.parametrize(("cls", "how"), [(KUAISHOU_PLAN, signal.SIGKILL), (KUAISHOU_FIT, signal.SIGINT)])
 def test_resume_after_a_signal(out, videos, cls, how):
     given = given_for(cls, out, videos, None, epoch=12, seed=5)
     flags = [word for name, value in given.items() for word in (f"--{name}", str(value))]
-    folder = RunFolder.named(out, *cls(message="cut").run_name)
-    command = [sys.executable, ROOT / cls.script(), *flags, "--message", "cut"]
+    folder = RunFolder.named(out, "KuaishouEnv-v0", "CIRS" if cls is KUAISHOU_PLAN else "DeepFM", "cut")
+    command = [sys.executable, ROOT / cls.name, *flags, "--message", "cut"]
     # A job in the background inherits an ignored Ctrl-C.
     with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         while not folder.read_records() and process.poll() is None:
@@ -132,10 +133,10 @@ def test_resume_after_a_full_disk(out, monkeypatch, writes):
 
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
         patch.setattr(os, "fsync", fsync)
-        train(KuaishouPlan, given)
-    folder, _ = train(KuaishouPlan, {**given, "resume": True})
+        train(KUAISHOU_PLAN, given)
+    folder, _ = train(KUAISHOU_PLAN, {**given, "resume": True})
     assert (
-        same_weights(folder, train(KuaishouPlan, {**given, "message": "whole"})[0]) and len(folder.read_records()) == 2
+        same_weights(folder, train(KUAISHOU_PLAN, {**given, "message": "whole"})[0]) and len(folder.read_records()) == 2
     )
 
 
@@ -146,19 +147,19 @@ def test_resume_refuses_changes(out):
         ({"data": "demo"}, "other data"),
     ):
         with pytest.raises(UserError, match=message):
-            train(KuaishouPlan, {"out": out, "resume": True, **change})
-    for cls, resume in ((KuaishouPlan, False), (KuaishouFit, True)):
+            train(KUAISHOU_PLAN, {"out": out, "resume": True, **change})
+    for cls, resume in ((KUAISHOU_PLAN, False), (KUAISHOU_FIT, True)):
         with pytest.raises(UserError, match="other data"):
             train(cls, {"out": out, "data": "demo", "resume": resume})
     assert [path.name for path in RunFolder.named(out, "KuaishouEnv-v0", "CIRS").path.glob("[!.]*")] == ["CIRS"]
 
 
 def test_a_message_used_again_destroys_nothing(out, runs, videos):
-    folder, _ = train(KuaishouFit, given_for(KuaishouFit, out, videos, None, epoch=1, seed=9))
+    folder, _ = train(KUAISHOU_FIT, given_for(KUAISHOU_FIT, out, videos, None, epoch=1, seed=9))
     (aside,) = folder.path.parent.glob("UserModel1@*")
     assert same_weights(aside, runs / "KuaishouEnv-v0" / "DeepFM" / "UserModel1") and not same_weights(aside, folder)
-    policy, _ = train(KuaishouPlan, {"out": out, "resume": True, "epoch": 3})
-    kept = open_run(policy, CPU).model.state_dict()
+    policy, _ = train(KUAISHOU_PLAN, {"out": out, "resume": True, "epoch": 3})
+    kept = SavedRun(policy).model.state_dict()
     assert all(torch.equal(kept[name], value) for name, value in weights_of(aside).items())
 
 
@@ -168,9 +169,9 @@ def test_one_writer_at_a_time(out, script):
 
 
 def test_divergence_keeps_the_last_good_checkpoint(out, videos):
-    given = given_for(KuaishouFit, out, videos, None, recipe="paper", lr=1e30, message="wild")
+    given = given_for(KUAISHOU_FIT, out, videos, None, recipe="paper", lr=1e30, message="wild")
     with pytest.raises(UserError, match="stopped being finite in epoch 1"):
-        train(KuaishouFit, given)
+        train(KUAISHOU_FIT, given)
     assert all(value.isfinite().all() for value in weights_of(f"{out}/KuaishouEnv-v0/DeepFM/wild").values())
 
 
@@ -182,8 +183,58 @@ def test_no_pickle_is_run_and_later_formats_are_refused(out, tmp_path):
     folder = RunFolder.named(out, "KuaishouEnv-v0", "CIRS", "CIRS")
     folder.checkpoint.write_bytes(pickle.dumps(Trap()))
     with pytest.raises(UserError, match="more than tensors"):
-        open_run(folder, CPU)
+        SavedRun(folder)
     assert not (tmp_path / "ran").exists()
     folder.config.write_text(json.dumps({**folder.read_config(), "format_version": 99}))
     with pytest.raises(UserError, match="later release"):
-        open_run(folder, CPU)
+        SavedRun(folder)
+
+
+def test_an_unfinished_run_is_neither_scored_nor_served_nor_planned_against(out, videos, monkeypatch):
+    given = given_for(KUAISHOU_FIT, out, videos, None, epoch=3, message="cut")
+    folder, real = RunFolder.named(out, "KuaishouEnv-v0", "DeepFM", "cut"), RunFolder.append_record
+
+    def stop(self, record):
+        real(self, record)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(RunFolder, "append_record", stop)
+        train(KUAISHOU_FIT, given)
+    for use in (api.evaluate, api.load, api.plan):
+        with pytest.raises(UserError, match=r"unfinished, after 1 of 3 epochs.*--resume --epoch 1"):
+            use(folder.path)
+    train(KUAISHOU_FIT, {**given, "resume": True, "epoch": 1})
+    assert len(api.evaluate(folder.path))
+
+
+def test_a_config_that_cannot_be_followed_names_the_cause(out, tmp_path, videos):
+    folder = RunFolder.named(out, "KuaishouEnv-v0", "CIRS", "CIRS")
+    config = folder.read_config()
+    folder.config.write_text(json.dumps({**config, "options": {**config["options"], "colour": 1}}))
+    with pytest.raises(UserError, match=r"config.json: there is no option colour"):
+        api.evaluate(folder.path)
+    folder.config.write_text(json.dumps(config).replace(videos, str(tmp_path / "gone")))
+    with pytest.raises(UserError, match=r"no longer in .*gone; say where it is now with --data"):
+        api.evaluate(folder.path)
+    assert len(api.evaluate(folder.path, data=videos))
+
+
+def test_resuming_checks_flags_against_the_runs_own_parts(out):
+    given = {"out": out, **SHORT, "message": "narrow", "epoch": 1}
+    train(KUAISHOU_PLAN, {**given, "dim_model": 6, "nhead": 3, "recompute_adv": 1, "repeat_per_collect": 3})
+    folder, _ = train(KUAISHOU_PLAN, {**given, "resume": True, "epoch": 2, "nhead": 3, "recompute_adv": 1})
+    assert folder.read_config()["options"]["repeat_per_collect"] == 3 and len(folder.read_records()) == 2
+
+
+def test_a_run_is_tested_on_the_kind_of_device_that_made_it(out, monkeypatch, capsys):
+    folder, asked = RunFolder.named(out, "KuaishouEnv-v0", "CIRS", "CIRS"), []
+    folder.config.write_text(json.dumps({**folder.read_config(), "device": "cuda:1"}))
+    api.evaluate(folder.path, protocol="FB")
+    assert "was tested on a GPU" in capsys.readouterr().err
+    monkeypatch.setattr(commands, "choose_device", lambda cuda, **_: asked.append(cuda) or CPU)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    for flags in ({}, {"cuda": 0}, {"cpu": True}):
+        commands.open_for_test(folder.path, flags)
+    assert asked == [1, 0, None]

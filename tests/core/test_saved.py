@@ -5,11 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
+from helpers import KUAISHOU_FIT, KUAISHOU_PLAN, train
 
 from core.api import load
 from core.cli import evaluate
-from core.options import KuaishouFit, KuaishouPlan
-from core.training import train
 from util.errors import UserError
 
 POLICY, MODEL = "KuaishouEnv-v0/CIRS/CIRS", "KuaishouEnv-v0/DeepFM/UserModel1"
@@ -65,8 +64,8 @@ def test_a_session_and_the_bubble(runs, tmp_path, capsys):
 @pytest.mark.parametrize("recipe", ["tuned", "paper"])
 def test_the_api_agrees_with_evaluation_and_needs_no_data(tmp_path, videos, recipe):
     shared = {"out": str(tmp_path), "epoch": 1, "max_turn": 12, "recipe": recipe}
-    train(KuaishouFit, {**shared, "data": str(shutil.copytree(videos, tmp_path / "data"))})
-    folder, _ = train(KuaishouPlan, {**shared, "step_per_epoch": 2000, "is_greedy": True})
+    train(KUAISHOU_FIT, {**shared, "data": str(shutil.copytree(videos, tmp_path / "data"))})
+    folder, _ = train(KUAISHOU_PLAN, {**shared, "step_per_epoch": 2000, "is_greedy": True})
     shutil.rmtree(tmp_path / "data")
     recommender, episodes = load(folder.path), np.load(folder.episodes)
     asked = [

@@ -1,17 +1,20 @@
 import math
+import re
+import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from helpers import CPU, catalogue_of, log_of, random_tags
+from helpers import CPU, KUAISHOU_FIT, TAOBAO_FIT, catalogue_of, log_of, options_of, random_tags
 from pytest import approx
 
 from core.baselines.debiasing import DICE, IPS, PD, period_shares
-from core.options import KuaishouFit, TaobaoFit
-from core.recipes import resolve
+from core.cli import data as cli
 from core.registry import KUAISHOU_MODELS, TAOBAO_MODELS
-from core.stages import UserModelStage
+from core.runs.stages import UserModelStage
 from core.user_model import networks
+from core.user_model.base import unpack
 from core.user_model.kuaishou import VideoModel
 from core.user_model.negatives import Negatives
 from core.user_model.taobao import ClickModel
@@ -19,14 +22,13 @@ from environments.KuaishouRec import demo
 from environments.VirtualTaobao.demo import roll_log
 from util.compute import reseed
 
-PAPER = resolve(KuaishouFit, {"recipe": "paper", "init_std": 0.3, "tau": 0})
+PAPER = KUAISHOU_FIT.resolve({"recipe": "paper", "init_std": 0.3, "tau": 0})
 LOG = log_of([0, 0, 1, 1, 2], [0, 1, 0, 2, 0], [1, 2, 0, 3, 1], [0, 10, 15, 95, 100])
 CATALOGUE = catalogue_of([[0], [1], [0, 1], [2]])
 
 
 def fitted(cls, **given):
-    stage = UserModelStage(options := resolve(cls, given), CPU, None)
-    stage.task.calibrate = lambda *_: None
+    stage = UserModelStage(options := cls.resolve(given), CPU)
     for epoch in range(1, options.epoch + 1):
         reseed(0, epoch)
         stage.train_epoch(epoch)
@@ -125,7 +127,15 @@ def test_dice_blames_conformity_for_the_more_popular_video():
 
 
 def test_click_likelihood_has_the_mean_p_over_1_plus_e():
-    member = ClickModel(TaobaoFit()).members[0].requires_grad_(False)
+    member = (
+        ClickModel(
+            options_of(
+                TAOBAO_FIT,
+            )
+        )
+        .members[0]
+        .requires_grad_(False)
+    )
     inputs, exposure = torch.randn(1, 118), torch.tensor([0.7])
     chances = [math.exp(-member.loss(inputs, torch.tensor([float(clicks)]), exposure)) for clicks in range(11)]
     assert sum(chances) == approx(1, rel=1e-5)
@@ -140,7 +150,7 @@ class OwnMembers(ClickModel):
 
 @pytest.mark.parametrize("cls", [ClickModel, OwnMembers])
 def test_freezing_changes_no_prediction(cls):
-    model, pages = cls(TaobaoFit(dnn=(32, 16), init_std=0.3)), (torch.rand(9000, 91), torch.rand(9000, 27))
+    model, pages = cls(options_of(TAOBAO_FIT, dnn=(32, 16), init_std=0.3)), (torch.rand(9000, 91), torch.rand(9000, 27))
     before = model.interest(*pages, pessimism=0.5)
     assert torch.allclose(model.freeze().interest(*pages, pessimism=0.5), before, atol=1e-3)
 
@@ -152,24 +162,34 @@ def test_row_losses_use_the_negatives_that_they_are_given():
     assert losses == approx((score - batch["reward"]) ** 2 + math.log(2), rel=1e-4)
 
 
-@pytest.mark.parametrize("name", list(KUAISHOU_MODELS.entries))
+def personal(matrix):
+    """What is left of a matrix when each user's mean times each video's mean is taken out."""
+    return (matrix - matrix.mean(1, keepdims=True) * matrix.mean(0) / matrix.mean()).ravel()
+
+
+@pytest.mark.parametrize("name", KUAISHOU_MODELS.of_kind(None))
 def test_kuaishou_models_learn(videos, name):
-    stage = fitted(KuaishouFit, data=videos, user_model_name=name, epoch=3, tau=0, ensemble=1)
-    truth = stage.task.data.matrix
-    assert np.corrcoef(stage.model.matrix.numpy()[~np.isnan(truth)], truth[~np.isnan(truth)])[0, 1] > 0.35
+    """User mean x video mean has a correlation of 0.42 with the truth, so the test is also of what lies beyond that."""
+    # Without a factorisation machine, 20,000 rows are too few: the prior switches embeddings off before they pay.
+    more = {"variational": False, "lr": 0.01} if name in ("DCN", "xDeepFM", "AutoInt") else {}
+    stage = fitted(KUAISHOU_FIT, data=videos, user_model_name=name, epoch=6, tau=0, ensemble=1, **more)
+    truth, predicted = stage.task.data.matrix, stage.model.matrix.numpy()
+    truth = np.where(np.isnan(truth), np.nanmean(truth), truth)
+    assert np.corrcoef(predicted.ravel(), truth.ravel())[0, 1] > 0.44
+    assert np.corrcoef(personal(predicted), personal(truth))[0, 1] > 0.13
 
 
 @pytest.mark.parametrize("given", [{}, {"recipe": "paper", "l2_reg_dnn": 1e-3, "lr": 0.003}])
 def test_click_models_learn(shop, given):
-    stage = fitted(TaobaoFit, data=shop, epoch=8, **given)
+    stage = fitted(TAOBAO_FIT, data=shop, epoch=8, **given)
     pages = roll_log(stage.task.simulator, 2000, seed=7)
     predicted = stage.model.interest(torch.from_numpy(pages.observation), torch.from_numpy(pages.action))
-    assert np.corrcoef(predicted, pages.clicks)[0, 1] > 0.4
+    assert np.corrcoef(predicted, pages.clicks)[0, 1] > (0.44 if given else 0.5)
 
 
-@pytest.mark.parametrize("name", [name for name in TAOBAO_MODELS.entries if name != "MLP"])
+@pytest.mark.parametrize("name", [name for name in TAOBAO_MODELS.of_kind(None) if name != "MLP"])
 def test_imitators_play_actions_that_get_clicks(shop, name):
-    stage = fitted(TaobaoFit, data=shop, user_model_name=name, epoch=4)
+    stage = fitted(TAOBAO_FIT, data=shop, user_model_name=name, epoch=4)
     observation, simulator = torch.from_numpy(stage.task.log.observation[:500]), stage.task.simulator
     played = stage.model.action(observation)
     clicks = [
@@ -179,7 +199,7 @@ def test_imitators_play_actions_that_get_clicks(shop, name):
 
 
 def test_the_planted_effect_is_recovered_and_helps():
-    causal, plain = (fitted(KuaishouFit, data="demo", epoch=10, tau=tau).extras()["fit"] for tau in (None, 0))
+    causal, plain = (fitted(KUAISHOU_FIT, data="demo", epoch=10, tau=tau).extras()["fit"] for tau in (None, 0))
     assert causal["effect"]["tau"] == approx(demo.TAU_SECONDS, rel=0.25)
     assert min(causal["effect"]["alpha_correlation"], causal["effect"]["beta_correlation"]) > 0.6
     assert causal["mse"] < 0.9 * plain["mse"]
@@ -187,10 +207,56 @@ def test_the_planted_effect_is_recovered_and_helps():
 
 def test_no_effect_is_found_where_none_was_planted(tmp_path):
     demo.write_data(tmp_path, demo.SIZES["small"], "no effect", seed=1, strength=0)
-    assert fitted(KuaishouFit, data=str(tmp_path), epoch=10).extras()["fit"]["effect"]["mean_exposure"] < 0.02
+    assert fitted(KUAISHOU_FIT, data=str(tmp_path), epoch=10).extras()["fit"]["effect"]["mean_exposure"] < 0.02
 
 
 def test_paper_l2_drives_alpha_to_its_share_of_rows(videos):
-    stage = fitted(KuaishouFit, data=videos, recipe="paper", epoch=30, tau=0, embedding_lr=0.01)
+    stage = fitted(KUAISHOU_FIT, data=videos, recipe="paper", epoch=30, tau=0, embedding_lr=0.01)
     share = np.bincount(stage.task.log.user) / len(stage.task.log.user)
     assert stage.model.effect.alpha.numpy() == approx(100 * share / (1 + 100 * share), abs=0.05)
+
+
+def test_the_best_epoch_is_kept(videos):
+    stage = fitted(KUAISHOU_FIT, data=videos, epoch=3, patience=1)
+    fitter, best = stage.fitter, stage.model.matrix.clone()
+    assert torch.equal(best, unpack(fitter.model.pack(), CPU).matrix) and not stage.finished
+    fitter.model.members[0].bias.data += 2  # an epoch that made it worse
+    assert stage.review()["validation_loss"] > fitter.best_loss and stage.finished
+    assert torch.equal(stage.model.matrix, best) and torch.equal(unpack(stage.state()["user_model"], CPU).matrix, best)
+
+
+def rewritten(videos, folder, change):
+    """A copy of a data set with another log."""
+    shutil.copytree(videos, folder)
+    change(pd.read_csv(folder / "big_matrix.csv", dtype=str)).to_csv(folder / "big_matrix.csv", index=False)
+    return folder
+
+
+def test_copies_of_a_row_count_once_unless_the_recipe_is_the_papers(videos, tmp_path, capsys):
+    copied = rewritten(videos, tmp_path / "copied", lambda log: pd.concat([log, log.sample(1500, random_state=0)]))
+    clean, tuned = (fitted(KUAISHOU_FIT, data=data, epoch=2) for data in (videos, copied))
+    assert torch.equal(clean.model.matrix, tuned.model.matrix) and clean.extras() == tuned.extras()
+    assert len(fitted(KUAISHOU_FIT, data=copied, epoch=1, recipe="paper").task.log.user) == 21_500
+    cli.run(["check", "--data", str(copied), "--out", str(tmp_path)])
+    assert re.search(r"copy another.* 1,500\n", capsys.readouterr().out)
+
+
+def test_rows_that_differ_or_have_no_time_are_not_copies():
+    log = log_of([0] * 6 + [1], [0, 0, 0, 1, 2, 2, 2], [1, 1, 2, 2, 1, 1, 1], [5, 5, 5, 5, np.nan, np.nan, 5])
+    assert log.without_copies().reward.tolist() == [1, 2, 2, 1, 1, 1]
+
+
+@pytest.mark.parametrize("order_ties", [False, True])
+def test_dates_alone_invent_no_overexposure(tmp_path, order_ties):
+    """Low ids are better liked, as older films are. Ordered by id, each day would seem to go downhill."""
+    rng, users, items = np.random.default_rng(0), 150, 300
+    user, item = np.nonzero(rng.random((users, items)) < 0.3)
+    ratio = (4.2 - 1.5 * item / items + rng.normal(0, 0.7, len(user))).clip(0, 5).round(1)
+    day = 1_600_041_600 + 86_400 * rng.integers(0, 2, len(user))
+    log = pd.DataFrame({"user_id": user, "video_id": item, "watch_ratio": ratio, "timestamp": day})
+    log.to_csv(tmp_path / "big_matrix.csv", index=False)
+    log[log.user_id == 0].to_csv(tmp_path / "small_matrix.csv", index=False)
+    pd.DataFrame({"video_id": range(items), "feat": rng.integers(0, 8, items)}).to_csv(tmp_path / "item_categories.csv")
+    stage = fitted(KUAISHOU_FIT, data=tmp_path, epoch=1, tau=200, order_ties=order_ties)
+    sums = stage.fitter.rows["sum"].numpy()
+    assert abs(np.corrcoef(sums, stage.task.log.video)[0, 1]) < 0.05 if order_ties else not sums.any()

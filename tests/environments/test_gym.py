@@ -10,7 +10,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from helpers import ROOT
 
-from environments.KuaishouRec.data import load_kuaishou
+from environments.KuaishouRec.dataset import load_kuaishou
 from environments.rules import KUAISHOU, TAOBAO
 from util.errors import UserError
 

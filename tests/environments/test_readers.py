@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from environments.KuaishouRec import readers
-from environments.KuaishouRec.data import load_kuaishou
+from environments.catalogue import assembly
+from environments.KuaishouRec.dataset import load_kuaishou
 from environments.VirtualTaobao.data import load_taobao
 from util.cache import cache_root
 from util.errors import UserError
@@ -155,7 +155,7 @@ def test_limits(tmp_path, monkeypatch):
     sparse = "user_id,video_id,watch_ratio\n1,10,1\n2,20,1\n3,30,1\n"
     with pytest.raises(UserError, match=r"covers 33.3%"):
         load_kuaishou(write(tmp_path, matrix=sparse))
-    monkeypatch.setattr(readers, "MAX_CELLS", 8)
+    monkeypatch.setattr(assembly, "MAX_CELLS", 8)
     with pytest.raises(UserError, match="over the limit"):
         load_kuaishou(tmp_path)
 

@@ -5,12 +5,12 @@ import math
 import numpy as np
 import pytest
 import torch
-from helpers import catalogue_of, random_tags, step_through
+from helpers import catalogue_of, random_tags, rules_of, step_through
 from pytest import approx
 
 from environments import overexposure
-from environments.KuaishouRec.world import Exposure, KuaishouWorld, MatrixReward
-from environments.rules import KuaishouRules, TaobaoRules
+from environments.catalogue.world import CatalogueWorld, Exposure, MatrixReward
+from environments.rules import CatalogueRules, TaobaoRules
 from environments.VirtualTaobao.demo import make_simulator
 from environments.VirtualTaobao.world import TaobaoWorld
 
@@ -25,7 +25,7 @@ def tag_distance(first, second):
 def test_kuaishou_exit(rule, seed):
     rng = np.random.default_rng(seed)
     tags, size, threshold = random_tags(rng, 15), int(rng.integers(1, 7)), int(rng.integers(3))
-    rules = KuaishouRules(exit_rule=rule, num_leave_compute=size, leave_threshold=threshold)
+    rules = rules_of(CatalogueRules, exit_rule=rule, num_leave_compute=size, leave_threshold=threshold)
     actions, expected = rng.integers(15, size=25), []
     for turn, action in enumerate(actions):
         length = size if rule == "bubble" or turn >= size else min(turn, size - turn)
@@ -34,7 +34,7 @@ def test_kuaishou_exit(rule, seed):
             expected.append(sum(bool(set(each) & set(tags[action])) for each in window) > threshold)
         else:
             expected.append(any(sum(tag in each for each in window) > threshold for tag in tags[action]))
-    world = KuaishouWorld(catalogue_of(tags), rules, MatrixReward(torch.zeros(3, 15)))
+    world = CatalogueWorld(catalogue_of(tags), rules, MatrixReward(torch.zeros(3, 15)))
     assert step_through(world, 0, actions)[1] == expected
 
 
@@ -46,20 +46,21 @@ def test_taobao_exit(rule, size):
     lags = range(1, size + 1 if rule == "bubble" else size)
     near = (lambda distance: distance < 1) if rule == "bubble" else (lambda distance: distance <= 1)
     expected = [any(near(math.dist(actions[t], actions[t - lag])) for lag in lags if lag <= t) for t in range(60)]
-    world = TaobaoWorld(simulator, TaobaoRules(exit_rule=rule, num_leave_compute=size, leave_threshold=1))
+    world = TaobaoWorld(simulator, rules_of(TaobaoRules, exit_rule=rule, num_leave_compute=size, leave_threshold=1))
     assert step_through(world, simulator.draw_users(1)[0], actions)[1] == expected
 
 
 def test_original_rule_ends_at_the_drawn_length():
     simulator = make_simulator(0)
-    world = TaobaoWorld(simulator, TaobaoRules(exit_rule="original"))
+    world = TaobaoWorld(simulator, rules_of(TaobaoRules, exit_rule="original"))
     world.reset(world.draw_users(200))
     left = torch.stack([world.step(torch.zeros(200, 27))[1] for _ in range(100)], 1)
-    assert torch.equal(left.int().argmax(1) + 1, world.length) and len(world.length.unique()) > 5
+    assert torch.equal(left.int().argmax(1) + 1, world.exit_rule.length) and len(world.exit_rule.length.unique()) > 5
 
 
 @pytest.mark.parametrize("tau", [0.5, 30, 1000])
-def test_exposure_of_a_log(tau):
+@pytest.mark.parametrize("ties", [False, True])
+def test_exposure_of_a_log(tau, ties):
     rng = np.random.default_rng(0)
     tags = [[tag * 13 for tag in each] for each in random_tags(rng, 12)]  # more tags than one word of bits holds
     user, video = np.repeat(np.arange(3, dtype=np.int32), 40), rng.integers(12, size=120, dtype=np.int32)
@@ -69,13 +70,14 @@ def test_exposure_of_a_log(tau):
     def slow(tau):
         def term(row, other):
             gap = time[row] - time[other]
-            return math.exp(-(gap or 1) * tag_distance(tags[video[row]], tags[video[other]]) / tau) if gap >= 0 else 0
+            counts = gap > 0 or (ties and gap == 0)
+            return math.exp(-(gap or 1) * tag_distance(tags[video[row]], tags[video[other]]) / tau) if counts else 0
 
         return np.array(
             [sum(term(row, other) for other in range(row) if user[other] == user[row]) for row in range(120)]
         )
 
-    sums, slopes = overexposure.over_log(user, time, video, catalogue_of(tags).tags, tau)
+    sums, slopes = overexposure.over_log(user, time, video, catalogue_of(tags).tags, tau, ties=ties)
     assert sums == approx(slow(tau), rel=1e-5, abs=1e-7)
     assert sums * slopes == approx((slow(tau * 1.0001) - slow(tau)) / 1e-4, rel=1e-2, abs=1e-5)
 
@@ -107,6 +109,38 @@ def test_satiation_over_turns(tau):
         for t in range(28)
     ]
     expected = [2 / (1 + 3 * float(beta[action]) * total) for action, total in zip(actions, sums, strict=True)]
-    assert step_through(KuaishouWorld(catalogue_of(tags), KuaishouRules(), reward), 1, actions)[0] == approx(
-        expected, rel=1e-5
-    )
+    assert step_through(
+        CatalogueWorld(
+            catalogue_of(tags),
+            rules_of(
+                CatalogueRules,
+            ),
+            reward,
+        ),
+        1,
+        actions,
+    )[0] == approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("tags", "given", "caveat"),
+    [
+        ([[0], [0], [1]], {}, None),
+        ([[0], [0], [1]], {"leave_threshold": 1}, "can never fire"),
+        ([[0], [0], [1]], {"num_leave_compute": 5, "leave_threshold": 2, "max_turn": 3}, "can never fire"),
+        ([[0], [1], [2]], {}, "only on an exact repeat"),
+        ([[0, 1], [0], [0, 2]], {}, "always fires"),
+        (None, {}, None),
+        (None, {"leave_threshold": 0}, "can never fire"),
+        (None, {"exit_rule": "paper", "num_leave_compute": 1}, "can never fire"),
+        (None, {"leave_threshold": 10.5}, "always fires"),
+    ],
+)
+def test_a_rule_that_decides_nothing_says_so(tags, given, caveat, capsys):
+    if tags:
+        world = CatalogueWorld(catalogue_of(tags), rules_of(CatalogueRules, **given), MatrixReward(torch.zeros(3, 3)))
+    else:
+        world = TaobaoWorld(make_simulator(0), rules_of(TaobaoRules, **given))
+    world.warn_of_idle_rule()
+    said = capsys.readouterr().err
+    assert caveat in said if caveat else not said

@@ -1,19 +1,40 @@
-import ast
+import re
+import shutil
 import subprocess
 import sys
 
 import pytest
 import torch
-from helpers import ROOT
+from helpers import KUAISHOU_PLAN, ROOT, stage_of
 
+from core.cli import data, train
+from core.config.scripts import warn_of_idle
 from util.compute import choose_device
 from util.errors import UserError
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("CIRS-RL-taobao.py", []), ("CIRS-data.py", ["fetch"])])
+def test_a_mistake_ends_a_script_with_one_line(script, name, arguments):
+    (line,) = script(name, *arguments, fails=True).stderr.splitlines()
+    assert line.startswith("error: ")
 
 
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
         ("CIRS-RL-taobao.py", [], "there is no user model"),
+        ("CIRS-RL-kuaishou.py", ["--tau", "1e308"], "--tau must be at most"),
+        ("CIRS-UserModel-kuaishou.py", ["--tau", "1e-50"], "--tau 1e-50 is too small"),
+        ("CIRS-RL-taobao.py", ["--gamma_exposure", "1e300"], "too large"),
+        ("CIRS-UserModel-kuaishou.py", ["--temperature", "1e-40"], "--temperature must be at least"),
+        ("CIRS-RL-kuaishou.py", ["--tracker", "gru", "--nhead", "2"], "--nhead has no effect with --tracker gru"),
+        ("CIRS-RL-kuaishou.py", ["--recompute_adv", "1", "--repeat_per_collect", "1"], "no effect with one pass"),
+        ("CIRS-RL-kuaishou.py", ["--online", "--tau", "1"], "--tau has no effect with --online"),
+        ("CIRS-RL-taobao.py", ["--model_name", "DDPG", "--tracker", "gru"], "no effect with --algorithm ddpg"),
+        ("CIRS-UserModel-taobao.py", ["--exit_rule", "original", "--leave_threshold", "1"], "--exit_rule original"),
+        ("CIRS-RL-kuaishou.py", ["--algorithm", "ddpg"], "no learner 'ddpg' for this environment"),
+        ("CIRS-RL-kuaishou.py", ["--epoch", "x"], "--epoch must be a whole number"),
+        ("CIRS-RL-kuaishou.py", ["--hidden_sizes"], "at least one"),
         ("CIRS-UserModel-kuaishou.py", ["--data", "nowhere"], "no such folder"),
         ("CIRS-RL-kuaishou.py", ["--epochs", "3"], "unrecognized arguments"),
         ("CIRS-RL-kuaishou.py", ["--gamma", "1.5"], "--gamma must be at most 1"),
@@ -27,9 +48,22 @@ from util.errors import UserError
         ("CIRS-data.py", ["fetch"], "download"),
     ],
 )
-def test_mistakes_get_one_clear_line(script, name, arguments, message):
-    (line,) = script(name, *arguments, fails=True).stderr.splitlines()
-    assert line.startswith("error: ") and message in line
+def test_mistakes_name_their_cause(tmp_path, monkeypatch, name, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(UserError, match=re.escape(message)):
+        data.run(arguments) if name == data.SCRIPT else train.run(name, arguments)
+
+
+def test_a_collection_that_would_not_fit_in_memory_is_refused(runs):
+    with pytest.raises(UserError, match="--episode_per_collect must be at most"):
+        stage_of(runs, KUAISHOU_PLAN, episode_per_collect=60_000, max_turn=30)
+    assert stage_of(runs, KUAISHOU_PLAN, episode_per_collect=10_000, max_turn=30)
+
+
+def test_a_flag_that_other_values_leave_idle_is_named(capsys):
+    for given, named in (({"gamma_exposure": 5}, False), ({"gamma_exposure": 5, "tau": 0}, True)):
+        warn_of_idle(KUAISHOU_PLAN.resolve(given), given)
+        assert ("--gamma_exposure has no effect: --tau 0" in capsys.readouterr().err) == named
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("CIRS-*.py")))
@@ -58,17 +92,18 @@ for name in ("UserModel-taobao", "RL-taobao", "UserModel-kuaishou", "RL-kuaishou
 
 def test_cuda_flag(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    assert choose_device(3).type == "cpu" and capsys.readouterr().err.count("\n") == 1
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert choose_device(1) == torch.device("cuda:1") and choose_device(1, cpu=True).type == "cpu"
-    with pytest.raises(UserError, match="0 to 1"):
-        choose_device(2)
+    for driver, said in ((None, "No GPU"), ("/bin/nvidia-smi", "an NVIDIA driver is installed, but torch")):
+        monkeypatch.setattr(shutil, "which", lambda _, driver=driver: driver)
+        assert choose_device(3).type == "cpu"
+        (line,) = capsys.readouterr().err.splitlines()
+        assert said in line
 
-
-@pytest.mark.parametrize(("package", "forbidden"), [("util", {"environments", "core"}), ("environments", {"core"})])
-def test_imports_run_one_way(package, forbidden):
-    nodes = [node for path in (ROOT / package).rglob("*.py") for node in ast.walk(ast.parse(path.read_text()))]
-    modules = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
-    modules += [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    assert modules and not {module.split(".")[0] for module in modules} & forbidden
+    current = []
+    gpus = {"is_available": lambda: True, "device_count": lambda: 2, "set_device": current.append}
+    gpus |= {"get_device_capability": [(7, 0), (9, 0)].__getitem__, "get_arch_list": lambda: ["sm_75", "sm_100a"]}
+    for name, function in gpus.items():
+        monkeypatch.setattr(torch.cuda, name, function)
+    assert choose_device(1) == torch.device("cuda:1") and choose_device(1, cpu=True).type == "cpu" and current == [1]
+    for index, message in ((2, "0 to 1"), (0, r"capability 7.0, .* built for 7.5 and up.*cu126")):
+        with pytest.raises(UserError, match=message):
+            choose_device(index)

@@ -3,18 +3,17 @@
 import re
 import shlex
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from helpers import ROOT
 
-from core import registry
-from core.cli import data, evaluate, reproduce, train
+from core.cli import contract, data, evaluate, reference, reproduce, train
+from core.cli.parts import stored_help
+from core.config.scripts import SCRIPTS
 from core.datasets import download
-from core.study.jobs import SCRIPTS
+from core.registry import REGISTRIES, TAOBAO_MODELS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -22,9 +21,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def run(script, arguments):
     if script in SCRIPTS:
         short = [] if "--resume" in arguments else ["--max_turn", "10"]
-        train.run(
-            SCRIPTS[script], [*arguments, *short, "--epoch", "1"] + ["--step_per_epoch", "500"] * ("RL" in script)
-        )
+        train.run(script, [*arguments, *short, "--epoch", "1"] + ["--step_per_epoch", "500"] * ("RL" in script))
     elif script == reproduce.SCRIPT:  # whole studies are tested apart
         reproduce.run([*arguments, "--dry_run"])
     elif script == data.SCRIPT:
@@ -39,8 +36,6 @@ def workplace(tmp_path, monkeypatch, videos, shop):
     """A working folder with the files that the docs assume. Downloading is tested apart."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(download, "download", lambda options: None)
-    for each in (registry.KUAISHOU_MODELS, registry.TRACKERS, registry.REWARD_TERMS):
-        monkeypatch.setattr(each, "entries", dict(each.entries))
     for source, name in ((videos, "data/kuairec"), (shop, "data/taobao"), (ROOT / "sweeps", "sweeps")):
         shutil.copytree(source, name)
     for source, name in ((videos, "kuairec-likes"), (shop, "virtualtaobao")):
@@ -53,6 +48,11 @@ def workplace(tmp_path, monkeypatch, videos, shop):
         "timestamp": log.timestamp,
     }
     pd.DataFrame(ratings).to_csv("ratings.csv", index=False)
+    Path("library").mkdir()
+    for ours, theirs in (("big_matrix", "loans"), ("small_matrix", "survey")):
+        rows = pd.read_csv(Path(videos, f"{ours}.csv"))[["user_id", "video_id", "watch_ratio"]]
+        rows.to_csv(f"library/{theirs}.csv", header=["reader", "book", "stars"], index=False)
+    pd.DataFrame({"book": range(200), "subjects": ["Art|Law", "Maps", "Sea", "Law"] * 50}).to_csv("library/books.csv")
     pd.DataFrame({"movieId": range(200), "genres": ["Action|Comedy", "Drama", "War", "Comedy"] * 50}).to_csv(
         "movies.csv"
     )
@@ -72,6 +72,8 @@ def test_examples(page, workplace):
                 if words[:1] == ["python3"] and words[1].startswith("CIRS-"):
                     run(words[1], words[2:])
                     ran += 1
+                elif words[:3] == ["python3", "-m", "core.cli.contract"]:
+                    contract.run(words[3:])
     assert ran
 
 
@@ -80,8 +82,16 @@ def test_links_lead_somewhere():
     assert links and not [link for link in links if not (link[0].parent / link[1]).exists()]
 
 
-def test_the_options_page_is_current():
-    page = subprocess.run(
-        [sys.executable, "-m", "core.cli.reference"], cwd=ROOT, capture_output=True, text=True, check=True
-    )
-    assert page.stdout == (ROOT / "docs" / "options.md").read_text()
+def test_the_options_page_and_the_stored_help_are_current():
+    assert reference.page() == (ROOT / "docs" / "options.md").read_text()
+    assert all(stored_help(script) == text for script, text in reference.help_texts().items())
+
+
+def test_the_extending_pages_parts_keep_the_contract(workplace, capsys):
+    blocks = re.findall(r"^```python\n(# (\S+)\n.*?)^```", (ROOT / "docs" / "extending.md").read_text(), re.S | re.M)
+    for block, name in blocks:
+        Path(name).write_text(block)
+    contract.run([*(name for _, name in blocks if name != "my_data.py"), "--data", "data/kuairec"])
+    contract.run(["my_data.py", "--data", "library"])
+    printed = capsys.readouterr().out
+    assert all(f"ok      {registry.noun}" in printed for registry in REGISTRIES if registry is not TAOBAO_MODELS)

@@ -4,8 +4,8 @@ import csv
 import io
 
 import pytest
+from helpers import KUAISHOU_PLAN
 
-from core.options import KuaishouPlan
 from util import flags, text_tables
 from util.errors import UserError
 from util.runs import RunFolder
@@ -31,8 +31,6 @@ def test_tables_escape_their_cells():
 
 def test_arguments_round_trip():
     values = {"message": "--odd name", "hidden_sizes": [8, 4], "is_ab": False, "is_save": True, "tau": None, "lr": 1e-5}
-    assert flags.parse(KuaishouPlan, flags.as_arguments(KuaishouPlan, values), prog="", about="") == values
-    assert flags.parse(KuaishouPlan, ["--step-per_epoch=7", "--no-ab"], prog="", about="") == {
-        "step_per_epoch": 7,
-        "is_ab": False,
-    }
+    specs = KUAISHOU_PLAN.schema.all_specs()
+    assert flags.parse(specs, flags.as_arguments(specs, values)) == values
+    assert flags.parse(specs, ["--step-per_epoch=7", "--no-ab"]) == {"step_per_epoch": 7, "is_ab": False}

@@ -13,7 +13,7 @@ import pytest
 
 from core.cli import data as cli
 from core.datasets import download
-from environments.KuaishouRec.data import load_kuaishou
+from environments.KuaishouRec.dataset import load_kuaishou
 from environments.VirtualTaobao.data import load_taobao
 from util.download import Remote, verify
 from util.errors import UserError

@@ -1,0 +1,1 @@
+"""Stage 3: testing an agent against the true rewards, beside the yardsticks."""

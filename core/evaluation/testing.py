@@ -1,0 +1,65 @@
+"""Playing a task's protocols, and scoring what was played."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from core.evaluation.metrics import AllMetrics, Scores
+from core.evaluation.yardsticks import yardsticks
+from core.tasks import Task
+from core.user_model.base import UserModel
+from environments.rollout import Agent, Episodes, Protocol, rollout
+from util.cache import Arrays
+from util.compute import reseed
+from util.files import Stored, atomic_file
+
+Player = Callable[[Protocol], Agent]
+Played = dict[str, Episodes]  # by protocol
+
+
+def always(agent: Agent) -> Player:
+    return lambda protocol: agent
+
+
+def begin_test(task: Task) -> None:
+    reseed(task.options.seed, "test", 0)
+
+
+class Tester:
+    def __init__(self, task: Task) -> None:
+        self.task, self.metrics = task, AllMetrics(task.options, task.data)
+
+    def play(self, player: Player, episodes: int | None = None) -> Played:
+        """Play every protocol with the final test's users, or with only some. They are the same at every call."""
+        played = {}
+        for protocol in self.task.protocols:
+            agent, world = player(protocol), self.task.world(protocol)
+            begin_test(self.task)
+            played[protocol.name] = rollout(world, agent, self.task.test_users(world, episodes), protocol)
+        return played
+
+    def measure(self, played: Played) -> dict[str, Scores]:
+        return {name: self.metrics(episodes) for name, episodes in played.items()}
+
+    def score(self, player: Player, episodes: int | None = None) -> dict[str, Scores]:
+        return self.measure(self.play(player, episodes))
+
+    def final_test(self, player: Player, model: UserModel | None) -> tuple[Stored, Played]:
+        """The scores of `result.json`, and the episodes behind them."""
+        played, (agents, episodes) = self.play(player), yardsticks(self.task, model)
+        return {
+            "data": vars(self.task.source),
+            "offline": not vars(self.task.options).get("online"),
+            "test": self.measure(played),
+            "yardsticks": {name: self.score(always(agent), episodes) for name, agent in agents.items()},
+        }, played
+
+    def save_episodes(self, path: Path, played: Played) -> None:
+        arrays: Arrays = {}
+        world = self.task.world()
+        for name, each in played.items():
+            arrays[f"{name}_user"], arrays[f"{name}_action"] = world.export(each.user, each.action, each.played)
+            arrays[f"{name}_reward"], arrays[f"{name}_length"] = each.reward.cpu().numpy(), each.length.cpu().numpy()
+        with atomic_file(path) as file:
+            np.savez_compressed(file, allow_pickle=False, **arrays)

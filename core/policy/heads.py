@@ -1,0 +1,80 @@
+"""What a head is: the last layer of a policy, which turns the state's features into an action."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from core.config.options import PlanOptions
+from core.policy.distributions import Distribution
+from core.registry import Part, option
+from core.user_model.base import UserModel
+from environments.rules import Rules
+
+
+def orthogonal(inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
+    layer = nn.Linear(inputs, outputs)
+    nn.init.orthogonal_(layer.weight, gain)
+    nn.init.zeros_(layer.bias)
+    return layer
+
+
+class View(NamedTuple):
+    """What a head sees at one turn beside the tracker's state, [episodes, ...] each. It is kept for the update."""
+
+    user: Tensor
+    context: Tensor  # inputs of the shared layers that bypass the tracker, such as the turn
+    candidates: Tensor  # what the head needs to know of the choices that are left, such as a mask
+
+
+class Sessions:
+    """What a head remembers of a batch of episodes while they are played. This one remembers nothing."""
+
+    def __init__(self, user: Tensor) -> None:
+        self.user, self.nothing = user, torch.empty(len(user), 0, device=user.device)
+
+    def view(self, turn: int) -> View:
+        """Its tensors must not be changed afterwards."""
+        return View(self.user, self.nothing, self.nothing)
+
+    def action(self, choice: Tensor) -> Tensor:
+        """The action that a sample of the head's distribution stands for."""
+        return choice
+
+    def record(self, action: Tensor, reward: Tensor) -> None:
+        """A turn has been played."""
+
+    def replay(self, action: Tensor, reward: Tensor) -> None:
+        """Record a whole history, [episodes, turns, ...]."""
+        for turn in range(action.shape[1]):
+            self.record(action[:, turn], reward[:, turn])
+
+
+class Head(nn.Module, Part, ABC):
+    class Options(PlanOptions):
+        hidden_sizes: tuple[int, ...] = option((64, 64), "layers that actor and critic share", low=1, high=8192)
+
+    def __init__(self, options: Options, model: UserModel) -> None:
+        """A head must not keep `model` as an attribute, or it would be saved and trained with the policy."""
+        super().__init__()
+        self.options = options
+
+    @classmethod
+    def context_width(cls, options: Options, model: UserModel) -> int:
+        return 0
+
+    @abstractmethod
+    def begin(self, user: Tensor, no_repeat: bool) -> Sessions: ...
+
+    @abstractmethod
+    def distribution(self, features: Tensor, view: View) -> Distribution:
+        """From the last shared layer, [steps, hidden_sizes[-1]]."""
+
+    def begin_epoch(self, epoch: int, lr_factor: float) -> Rules:
+        """Returns the rules of this epoch's training episodes. Tests always use the real ones."""
+        return self.options
+
+    def potential(self, user: Tensor, turns: int) -> Tensor:
+        """[episodes, turns]: a guess at the return from each turn on. The critic only has to learn what it misses."""
+        return torch.zeros(len(user), turns, device=user.device)

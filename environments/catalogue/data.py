@@ -1,0 +1,124 @@
+"""A catalogue's data in memory. Users and videos are numbered in the order of their ids."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from environments.sources import Source
+from util.errors import UserError
+
+MAX_REWARD = 5.0
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    """Who and what there is, without any reward. A saved run carries it, so it can serve without the data."""
+
+    user_ids: np.ndarray  # [users], integers or text
+    video_ids: np.ndarray  # [videos]
+    tag_names: np.ndarray  # [tags]
+    tags: np.ndarray  # [videos, tags], bool; every video has at least one
+    duration: np.ndarray  # [videos], seconds; 0 if the data has none
+    env_users: np.ndarray  # the users of the environment's matrix
+    env_videos: np.ndarray  # and its videos
+
+    @functools.cached_property
+    def env_user_ids(self) -> np.ndarray:
+        return self.user_ids[self.env_users]
+
+    @functools.cached_property
+    def env_video_ids(self) -> np.ndarray:
+        """[the environment's videos + 1]. The last is "no video": -1, or empty text."""
+        return np.append(self.video_ids[self.env_videos], "" if self.video_ids.dtype.kind == "U" else -1)
+
+    @functools.cached_property
+    def _positions(self) -> dict[str, dict[str, int]]:
+        ids = {"user": self.env_user_ids, "video": self.env_video_ids[:-1]}
+        return {kind: {str(name): index for index, name in enumerate(each.tolist())} for kind, each in ids.items()}
+
+    def find(self, kind: str, name: object) -> int:
+        """The index in the environment of the "user" or "video" with this id."""
+        positions = self._positions[kind]
+        if str(name) not in positions:
+            examples = ", ".join(list(positions)[:3])
+            raise UserError(f"unknown {kind} {name!r}: the environment has {len(positions):,}, such as {examples}")
+        return positions[str(name)]
+
+    @functools.cached_property
+    def env_tags(self) -> torch.Tensor:
+        """[the environment's videos + 1, tags]. The last row is "no video"."""
+        return torch.from_numpy(np.pad(self.tags[self.env_videos], ((0, 1), (0, 0)))).float()
+
+    def tags_of(self, env_video: int) -> list[str]:
+        return [str(name) for name in self.tag_names[self.tags[self.env_videos[env_video]]]]
+
+    def plain(self) -> dict[str, torch.Tensor | list[str]]:
+        """As tensors and lists, for a checkpoint."""
+        arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: each.tolist() if each.dtype.kind == "U" else torch.tensor(each) for name, each in arrays.items()}
+
+    @classmethod
+    def from_plain(cls, stored: dict[str, torch.Tensor | list[str]]) -> "Catalogue":
+        return cls(
+            **{name: np.array(each) if isinstance(each, list) else each.numpy() for name, each in stored.items()}
+        )
+
+
+@dataclass(frozen=True)
+class Log:
+    """The history that stage 1 learns from: [rows] each, sorted by user, then time."""
+
+    user: np.ndarray
+    video: np.ndarray
+    reward: np.ndarray  # min(watch ratio, 5)
+    time: np.ndarray  # Unix seconds; NaN where unknown
+
+    @functools.cached_property
+    def has_times(self) -> bool:
+        return not np.isnan(self.time).all()
+
+    def rows(self, kept: np.ndarray) -> "Log":
+        return Log(self.user[kept], self.video[kept], self.reward[kept], self.time[kept])
+
+    def ties(self) -> np.ndarray:
+        """The rows that have the user and the time of the row before."""
+        later = np.flatnonzero(self.time[1:] == self.time[:-1]) + 1
+        return later[self.user[later] == self.user[later - 1]]
+
+    def tied(self) -> np.ndarray:
+        """[rows], bool: those that share their instant with another. They are stored in the order of their content."""
+        tied, later = np.zeros(len(self.user), bool), self.ties()
+        tied[later] = tied[later - 1] = True
+        return tied
+
+    def without_copies(self) -> "Log":
+        """Timed rows that are equal in user, video, time and reward count once."""
+        later = self.ties()
+        copies = later[(self.video[later] == self.video[later - 1]) & (self.reward[later] == self.reward[later - 1])]
+        kept = np.ones(len(self.user), bool)
+        kept[copies] = False
+        return self.rows(kept) if len(copies) else self
+
+
+@dataclass(frozen=True)
+class Planted:
+    """The overexposure effect that the demo generator put into its log."""
+
+    tau: float  # seconds
+    turn_seconds: float
+    strength: float
+    alpha: np.ndarray  # [users]
+    beta: np.ndarray  # [videos]
+
+
+@dataclass(frozen=True)
+class CatalogueData:
+    source: Source
+    catalogue: Catalogue
+    log: Log
+    matrix: np.ndarray  # [env users, env videos]: min(watch ratio, 5), NaN where unobserved. For evaluation only
+    notes: dict[str, int]  # counts of what reading merged, capped or left out
+    planted: Planted | None = None

@@ -1,0 +1,84 @@
+"""Batched episodes in a catalogue, and their true rewards."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import environments.catalogue.exits  # noqa: F401  (registers the built-in rules)
+from environments import overexposure
+from environments.catalogue.data import Catalogue, CatalogueData
+from environments.rules import CATALOGUE, CatalogueRules, Rules
+from environments.world import Reward, World
+from util.errors import UserError
+
+
+class CatalogueWorld(World):
+    """A user and an action are indices into the environment's matrix. The action `videos` is the blank."""
+
+    kind = CATALOGUE
+
+    def __init__(self, catalogue: Catalogue, rules: Rules, reward: Reward, device: torch.device | str = "cpu") -> None:
+        self.catalogue, self.users, self.videos = catalogue, len(catalogue.env_users), len(catalogue.env_videos)
+        self.tags = catalogue.env_tags.to(device)  # [videos + 1, tags]
+        super().__init__(rules, reward, torch.tensor(self.videos, device=device))
+
+    def draw_users(self, count: int) -> Tensor:
+        return torch.randint(self.users, (count,), generator=self.generator, device=self.device)
+
+    def observe(self) -> Tensor:
+        return torch.stack((self.user, self.recent.select(1, 0)), 1)
+
+    def distances(self, candidates: Tensor) -> Tensor:
+        return 1 / overexposure.jaccard(torch.embedding(self.tags, self.recent), torch.embedding(self.tags, candidates))
+
+    def describe(self, action: Tensor) -> dict[str, str]:
+        video = int(action)
+        return {"video": str(self.catalogue.env_video_ids[video]), "tags": ", ".join(self.catalogue.tags_of(video))}
+
+    def export(self, user: Tensor, action: Tensor, played: Tensor) -> tuple[np.ndarray, np.ndarray]:
+        shown = torch.where(played, action, self.videos).cpu().numpy()
+        return self.catalogue.env_user_ids[user.cpu().numpy()], self.catalogue.env_video_ids[shown]
+
+
+class Exposure:
+    """e = weight * S over an episode's turns, where weight = user_weight[u] * video_weight[i].
+
+    The weight is raised where needed, so that an exact repeat of the last video gets an e of at least `floor`.
+    """
+
+    def __init__(self, tau: float, user_weight: Tensor, video_weight: Tensor, floor: float = 0) -> None:
+        self.tau, self.floor, self.memory = tau, floor, math.ceil(overexposure.HORIZON * tau) + 1
+        # Both factors are taken relative to an exact repeat, whose S = exp(-1 / tau) may underflow.
+        self.user_weight, self.video_weight = user_weight * math.exp(-1 / tau), video_weight
+
+    def __call__(self, world: CatalogueWorld, candidates: Tensor) -> Tensor:
+        """e if each of [episodes, candidates] were shown next."""
+        weight = self.user_weight[world.user].unsqueeze(1) * self.video_weight[candidates]
+        return weight.clamp(min=self.floor) * overexposure.over_turns(world.distances(candidates), self.tau, offset=1)
+
+
+class MatrixReward:
+    """Reward read from a [users, videos] table, and divided by 1 + e if the users tire."""
+
+    def __init__(self, matrix: Tensor, satiation: Exposure | None = None) -> None:
+        self.matrix, self.satiation = matrix, satiation
+        self.memory = satiation.memory if satiation else 0
+
+    def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
+        reward = self.matrix.take(torch.add(action, world.user, alpha=world.videos))
+        return reward / (1 + self.satiation(world, action.unsqueeze(1)).squeeze(1)) if self.satiation else reward
+
+
+def true_reward(data: CatalogueData, rules: CatalogueRules, device: torch.device | str = "cpu") -> MatrixReward:
+    satiation, planted = None, data.planted
+    if rules.satiation:
+        if planted is None:
+            raise UserError(f"--satiation needs generated data, whose effect is known; {data.source.name} is not")
+        satiation = Exposure(
+            planted.tau / planted.turn_seconds,
+            torch.tensor(planted.strength * planted.alpha[data.catalogue.env_users], device=device),
+            torch.tensor(planted.beta[data.catalogue.env_videos], device=device),
+        )
+    return MatrixReward(torch.from_numpy(data.matrix).nan_to_num(0).to(device), satiation)
