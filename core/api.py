@@ -10,7 +10,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from core.config.options import Machine
 from core.runs.commands import Folder, evaluate, fit, plan
 from core.runs.contract import check_part
 from core.runs.results import Run
@@ -27,7 +26,7 @@ __all__ = ["Ranker", "Recommender", "Run", "check_part", "evaluate", "fit", "loa
 
 def load(run: Folder, *, plugins: Folder | Iterable[Folder] = ()) -> Recommender | Ranker:
     """Open a run to recommend with it. No data is read. `plugins` are the files that it was trained with, if any."""
-    load_plugins(Machine(plugin=plugins).plugin)
+    load_plugins(plugins)
     return serve(SavedRun(RunFolder(Path(run))))
 
 

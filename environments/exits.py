@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, ClassVar, Generic, TypeVar
 
 from torch import Tensor
 
+from environments.rules import EXIT_RULES
 from util import options
 from util.options import option
 from util.registry import Part
@@ -20,11 +21,12 @@ class WindowOptions(options.Options):
     leave_threshold: float = option(0, "the exit rule's threshold", low=0)
 
 
+@EXIT_RULES.holds
 class ExitRule(Part, ABC, Generic[W]):
     """Says how far it looks back, who leaves, and why. Each world makes its own."""
 
     Options: ClassVar[type[options.Options]] = options.Options
-    memory = 1  # how many earlier actions `world.recent` must hold
+    memory: int  # how many earlier actions it sees in `world.recent`; the whole episode, unless it says fewer
     by_tags = (
         False  # in a catalogue: it sees a video only through its tags, so yardsticks may ask about one of each set
     )

@@ -7,6 +7,7 @@ import gymnasium
 
 from util.compose import Schema
 from util.options import Options, option
+from util.plugins import load_plugins
 from util.registry import Registry
 
 T = TypeVar("T")
@@ -64,6 +65,8 @@ class CatalogueRules(Rules):
 def resolve_rules(cls: type[T], given: Mapping[str, object]) -> T:
     """The settings of an environment that is used by itself, with those of its exit rule and data set."""
     assert issubclass(cls, Rules)
+    given = dict(given)
+    load_plugins(given.pop("plugin", ()))
     schema = Schema(cls, CATALOGUE if issubclass(cls, CatalogueRules) else WEIGHTS)
     composed = schema.compose({}, given)
     schema.refuse_unread(composed, given)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from environments.exits import ExitRule
 from environments.rules import EXIT_RULES, Rules
-from util.errors import notice
+from util.errors import UserError, notice
 
 
 class Reward(Protocol):
@@ -58,6 +58,7 @@ class World(ABC):
         """For the episodes of the next `reset`."""
         self.rules = rules
         self.exit_rule: ExitRule[World] = EXIT_RULES.find(rules.exit_rule, self.kind, ExitRule)(rules, self)
+        self.exit_rule.memory = getattr(self.exit_rule, "memory", rules.max_turn)
         self.memory = max(1, self.exit_rule.memory, min(self.reward.memory, rules.max_turn))
 
     def warn_of_idle_rule(self) -> None:
@@ -84,7 +85,14 @@ class World(ABC):
 
     def leaves(self, candidates: Tensor) -> Tensor:
         """The exit rule: [episodes, candidates], for candidate actions [episodes or 1, candidates, ...]."""
-        return self.exit_rule.leaves(self, candidates)
+        if self.memory == self.exit_rule.memory:
+            return self.exit_rule.leaves(self, candidates)
+        # Planning remembers more than a test does, and the rule must be the same in both.
+        whole, self.recent = self.recent, self.recent[:, : self.exit_rule.memory]
+        try:
+            return self.exit_rule.leaves(self, candidates)
+        finally:
+            self.recent = whole
 
     def reset(self, user: Tensor) -> None:
         """Begin one episode for each user."""
@@ -104,12 +112,14 @@ class World(ABC):
         """Play one turn. Returns the reward and whether the user leaves, both [episodes]."""
         reward = self.reward(self, action)
         shown = action.unsqueeze(1)
-        left = self.exit_rule.leaves(self, shown).squeeze(1)
+        left = self.leaves(shown)
+        if left.dtype != torch.bool or left.shape != shown.shape[:2]:
+            raise UserError(
+                f"`leaves` of the exit rule {self.rules.exit_rule} must give booleans [episodes, candidates],"
+                f" here {list(shown.shape[:2])}, not {left.dtype} {list(left.shape)}"
+            )
         self.recent = torch.cat((shown, self.recent[:, :-1]), 1) if self.memory > 1 else shown.clone()
         self.turn.add_(1)
         self.steps += 1
         self.exit_rule.record(self, action, reward)
-        return reward, left
-
-    def window(self, turns: int) -> Tensor:
-        return self.recent if turns == self.memory else self.recent[:, :turns]
+        return reward, left.squeeze(1)

@@ -22,10 +22,7 @@ class Choice(NamedTuple):
 
     @property
     def options(self) -> type[Options]:
-        declared = getattr(self.entry, "Options", Options)
-        if not (isinstance(declared, type) and issubclass(declared, Options)):
-            raise UserError(f"the class Options of the {self} must be a subclass of core.registry.Options")
-        return declared
+        return getattr(self.entry, "Options", Options)
 
     def __str__(self) -> str:
         return f"{self.registry.noun} {self.name}"

@@ -1,6 +1,7 @@
 """Options as a command line."""
 
 import argparse
+import difflib
 import functools
 from collections.abc import Mapping, Sequence
 from typing import NoReturn
@@ -94,7 +95,9 @@ def parse(specs: Specs, arguments: Sequence[str], advice: Mapping[str, str] | No
         if advice and name in advice:
             raise UserError(f"--{name} does not apply here: {advice[name]}")
     if unknown:
-        raise UserError(f"unrecognized arguments: {' '.join(unknown)} (see --help)")
+        near = difflib.get_close_matches(unknown[0].removeprefix("--"), specs, 1) if unknown[0][:2] == "--" else []
+        hint = f"did you mean --{near[0]}?" if near else "see --help"
+        raise UserError(f"unrecognized arguments: {' '.join(unknown)} ({hint})")
     return values
 
 

@@ -74,9 +74,12 @@ class Spec:
             for theirs, ours in _PLAIN_WORDS.items():
                 fault = fault.replace(theirs, ours)
             raise UserError(f"{flag} {fault}, not {value!r}") from None
-        if isinstance(value, float) and value and not self.least <= abs(value) <= _FLOAT32[1]:
-            raise UserError(f"{flag} {value:g} is too {'large' if abs(value) > 1 else 'small'} to compute with")
-        return value
+        if self.type is not float:
+            return value
+        number = float(typing.cast(float, value))
+        if number and not self.least <= abs(number) <= _FLOAT32[1]:
+            raise UserError(f"{flag} {number:g} is too {'large' if abs(number) > 1 else 'small'} to compute with")
+        return number
 
 
 @functools.cache
@@ -176,4 +179,6 @@ def shown(value: object) -> str:
         return " ".join(map(str, value)) or "none"
     if isinstance(value, bool):
         return "on" if value else "off"
+    if isinstance(value, float):
+        return str(value).removesuffix(".0")
     return AUTO if value is None else str(value) or "none"

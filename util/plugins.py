@@ -10,7 +10,12 @@ from typing import NamedTuple
 
 from util.errors import UserError
 from util.files import digest
+from util.options import Options, option
 from util.registry import Entry
+
+
+class PluginOptions(Options):
+    plugin: tuple[str, ...] = option((), "Python files that register parts")
 
 
 class Plugin(NamedTuple):
@@ -47,9 +52,9 @@ def _identified(given: str | Path) -> Plugin:
     return Plugin(str(path), digest([path]))
 
 
-def load_plugins(paths: Iterable[str | Path]) -> list[Plugin]:
-    """Run the files that the user names. A saved run never causes this by itself: opening one runs no code."""
-    plugins = list(dict.fromkeys(map(_identified, paths)))
+def load_plugins(paths: object) -> list[Plugin]:
+    """Run the file or files that the user names. A saved run never causes this by itself: opening one runs no code."""
+    plugins = list(dict.fromkeys(map(_identified, PluginOptions(plugin=paths).plugin)))
     if plugins == list(LOADED.values())[-len(plugins) :]:  # they have just been run
         return plugins
     for plugin in plugins:
@@ -66,3 +71,9 @@ def load_plugins(paths: Iterable[str | Path]) -> list[Plugin]:
 
 def plugin_of(entry: Entry) -> Plugin | None:
     return LOADED.get(entry.__module__)
+
+
+def imported(name: str) -> list[Plugin]:
+    """The file of that name, if a program has run it by `import` rather than as a plugin."""
+    file = getattr(sys.modules.get(name), "__file__", None)
+    return [_identified(file)] if file and Path(file).is_file() else []

@@ -27,6 +27,21 @@ class Registry:
     def __init__(self, noun: str, kind: str | None = None) -> None:
         self.noun, self.kind = noun, kind
         self.entries: dict[tuple[str, str | None], Entry] = {}
+        self.base: type | None = None
+
+    def holds(self, base: T) -> T:
+        """A decorator for the class that every entry must extend."""
+        self.base = cast(type, base)
+        return base
+
+    def check(self, name: str, entry: Entry) -> None:
+        """Refuse an entry that would fail later, and less clearly."""
+        if self.base and not (isinstance(entry, type) and issubclass(entry, self.base)):
+            raise UserError(f"the {self.noun} {name!r} must extend {self.base.__module__}.{self.base.__name__}")
+        if hasattr(entry, "Options") and not hasattr(entry.Options, "specs"):
+            raise UserError(f"the class Options of the {self.noun} {name!r} must extend its base's Options")
+        if missing := sorted(getattr(entry, "__abstractmethods__", ())):
+            raise UserError(f"the {self.noun} {name!r} must define {', '.join(missing)}")
 
     def register(self, name: str) -> Callable[[T], T]:
         """A decorator. A later entry replaces an earlier one, but a built-in one never replaces a user's."""
@@ -34,6 +49,7 @@ class Registry:
         def add(entry: T) -> T:
             if not callable(entry):
                 raise UserError(f"the {self.noun} {name!r} must be a class")
+            self.check(name, entry)
             key = name, self.kind or getattr(entry, "kind", None)
             if key not in self.entries or not is_built_in(entry):
                 self.entries[key] = entry
@@ -54,14 +70,17 @@ class Registry:
     def entry(self, name: str, kind: str | None, flag: str | None = None) -> Entry:
         entries = self.of_kind(kind)
         if name not in entries:
-            here = " for this environment" if name in self.of_kind(None) else ""
-            cause = f"there is no {self.noun} {name!r}{here}; choose from {', '.join(entries)}, or add --plugin"
+            known = name in self.of_kind(None)
+            fault = (
+                f"the {self.noun} {name!r} is for another kind of environment"
+                if known
+                else f"there is no {self.noun} {name!r}"
+            )
+            cause = f"{fault}; choose from {', '.join(entries)}" + ("" if known else ", or add --plugin")
             raise UserError(f"--{flag}: {cause}" if flag else cause)
         return entries[name]
 
     def find(self, name: str, kind: str | None, base: Callable[..., T]) -> type[T]:
-        """The entry, which must be a subclass of `base`."""
-        entry = self.entry(name, kind)
-        if not (isinstance(entry, type) and isinstance(base, type) and issubclass(entry, base)):
-            raise UserError(f"the {self.noun} {name!r} must be a subclass of {base.__module__}.{base.__name__}")
+        """The entry, as the subclass of `base` that it was checked to be."""
+        self.check(name, entry := self.entry(name, kind))
         return cast(type[T], entry)

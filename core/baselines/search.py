@@ -38,7 +38,7 @@ def search_pool(world: TaobaoWorld, value: Value) -> Tensor:
     shown. If the rule names no spacing, the groups try many, and uniform actions of every size join them.
     """
     rule, device = world.exit_rule, world.device
-    size = rule.memory + 1
+    size = 1 + (rule.memory if rule.spacing is not None else min(rule.memory, 5))
     groups = max(2, _POOL // size)
     if rule.spacing is None:
         apart = torch.linspace(0, _WIDEST, groups, device=device)

@@ -2,10 +2,11 @@
 
 import itertools
 import sys
+import traceback
 from collections.abc import Sequence
 
 from core import api
-from core.config.scripts import SCRIPTS
+from core.config.scripts import every_option
 from core.registry import REGISTRIES
 from util import flags
 from util.errors import UserError, run_or_exit
@@ -22,8 +23,7 @@ class Contract(Options):
 def run(arguments: Sequence[str]) -> None:
     files = list(itertools.takewhile(lambda word: word in ("-h", "--help") or word[:1] != "-", arguments))
     plugins = load_plugins(Contract(**flags.parse_or_help(Contract, files, "python -m core.cli.contract FILE")).files)
-    specs = {name: spec for script in SCRIPTS.values() for name, spec in script.schema.all_specs().items()}
-    given, failures = flags.parse(specs, arguments[len(files) :]), 0
+    given, failures = flags.parse(every_option(), arguments[len(files) :]), 0
     parts = [
         (each, name) for each in REGISTRIES for (name, _), entry in each.entries.items() if plugin_of(entry) in plugins
     ]
@@ -33,7 +33,9 @@ def run(arguments: Sequence[str]) -> None:
         try:
             api.check_part(registry, name, **given)
             print(f"ok      {registry.noun} {name}", flush=True)
-        except UserError as error:
+        except Exception as error:
+            if not isinstance(error, UserError):
+                traceback.print_exc()
             print(f"FAILED  {registry.noun} {name}: {error}", flush=True)
             failures += 1
     if failures:

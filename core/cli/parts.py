@@ -4,12 +4,7 @@ from collections.abc import Callable, Sequence
 from importlib import resources
 
 from util import flags
-from util.options import Options, option
-from util.plugins import load_plugins
-
-
-class _Early(Options):
-    plugin: tuple[str, ...] = option((), "")
+from util.plugins import PluginOptions, load_plugins
 
 
 def stored_help(script: str) -> str:
@@ -19,7 +14,7 @@ def stored_help(script: str) -> str:
 
 def load_parts(script: str, arguments: Sequence[str], help_text: Callable[[], str]) -> None:
     """Register the built-in parts and then the plugins', or else answer `--help` and end."""
-    plugins = _Early(**flags.parse_known(_Early.specs, arguments)[0]).plugin
+    plugins = flags.parse_known(PluginOptions.specs, arguments)[0].get("plugin", ())
     if flags.asks_for_help(arguments) and not plugins:
         print(stored_help(script), end="")
         raise SystemExit

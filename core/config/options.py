@@ -5,6 +5,7 @@ from typing import ClassVar
 from core.registry import KUAISHOU_MODELS, LEARNERS, METHODS, TAOBAO_MODELS
 from environments.rules import CATALOGUE, MAX_TURNS, TAOBAO, WEIGHTS, CatalogueRules, Rules, TaobaoRules
 from util.options import Options, option
+from util.plugins import PluginOptions
 
 TAU_LIMITS = {"low": 0, "least": 1e-6, "high": 10**9}  # 0 is off; a billion seconds are 30 years
 
@@ -18,11 +19,10 @@ def _takes_the_best(value: object) -> dict[str, bool]:
     return {"is_softmax": False} if value else {}
 
 
-class Machine(Options):
+class Machine(PluginOptions):
     cuda: int | None = option(None, "index of the GPU to use; without a GPU, or with auto, the CPU is used", low=0)
     cpu: bool = option(False, "use the CPU even if --cuda is given")
     threads: int | None = option(None, "CPU threads; auto is one a core", low=1, high=1024)
-    plugin: tuple[str, ...] = option((), "Python files that register parts; with --help, their options are listed")
 
 
 class RunOptions(Machine, Rules):

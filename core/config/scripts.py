@@ -7,7 +7,7 @@ from core.config.options import CatalogueFit, CataloguePlan, RunOptions, TaobaoF
 from core.config.recipes import PAPER, TUNED
 from core.registry import METHODS, METRICS, USER_MODELS
 from environments.rules import CATALOGUE, WEIGHTS
-from util.compose import Composed, Schema, implied
+from util.compose import Choice, Composed, Schema, implied
 from util.errors import UserError, notice
 from util.options import Spec, Values
 
@@ -43,6 +43,8 @@ class Script:
             self._refuse_mere_label(values.get("model_name"))
         composed = self.compose(values)
         self.schema.refuse_unread(composed, given)
+        for part in composed.parts:
+            _refuse_unknown_defaults(part)
         options = composed.build()
         assert isinstance(options, RunOptions)
         return options
@@ -66,6 +68,16 @@ SCRIPTS = {
         Script("CIRS-RL-kuaishou.py", CataloguePlan, CATALOGUE),
     )
 }
+
+
+def every_option() -> dict[str, Spec]:
+    return {name: spec for script in SCRIPTS.values() for name, spec in script.schema.all_specs().items()}
+
+
+def _refuse_unknown_defaults(part: Choice) -> None:
+    defaults = getattr(part.entry, "defaults", {})
+    if defaults and (unknown := defaults.keys() - every_option().keys()):
+        raise UserError(f"the defaults of the {part} name {unknown.pop()}, which is no option")
 
 
 def script_of(env: object, stage: str) -> Script:

@@ -1,5 +1,6 @@
 """What is reported of a set of episodes. Every registered metric that fits the environment is computed."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from typing import ClassVar
@@ -16,12 +17,14 @@ from environments.overexposure import jaccard
 from environments.rollout import Episodes
 from environments.VirtualTaobao.data import TaobaoData
 from environments.VirtualTaobao.simulator import MAX_CLICKS
+from util.errors import UserError
 from util.registry import is_built_in
 
 Scores = dict[str, float]
 _PAIRS_AT_ONCE = 4_000_000
 
 
+@METRICS.holds
 class Metric(Part, ABC):
     Options: ClassVar[type[registry.Options]] = registry.Options
 
@@ -163,5 +166,9 @@ class AllMetrics:
         for name, metric in self.metrics.items():
             value = metric(episodes)
             named = value if isinstance(value, Mapping) else {name: value}
+            if taken := named.keys() & {*scores, "method", "protocol", "data"}:
+                raise UserError(f"the metric {name} gives {taken.pop()}, which is already a column")
+            if any(math.prod(np.shape(each)) != 1 for each in named.values()):
+                raise UserError(f"the metric {name} must give one number, or a dictionary of them; take a mean")
             scores |= {key: each if isinstance(each, int) else float(each) for key, each in named.items()}
         return scores

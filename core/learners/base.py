@@ -11,7 +11,7 @@ from torch import nn
 
 from core.config.options import PlanOptions
 from core.policy.actor import Policy
-from core.registry import PLANNING_REWARDS, Part, option
+from core.registry import LEARNERS, METHODS, PLANNING_REWARDS, Part, option
 from core.user_model.base import UserModel
 from environments.rollout import Episodes
 from environments.world import World
@@ -42,6 +42,7 @@ class UserModelChoice(PlanOptions):
     )
 
 
+@LEARNERS.holds
 class Learner(nn.Module, Part, ABC):
     """Its modules and buffers are saved and resumed with the run, as are its `optimizers`."""
 
@@ -97,6 +98,7 @@ class Learner(nn.Module, Part, ABC):
             optimizer.load_state_dict(stored)
 
 
+@METHODS.holds
 class Method(Part):
     """A name for `--model_name` that stands for its `defaults`."""
 

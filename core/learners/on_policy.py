@@ -15,6 +15,16 @@ from environments.world import World
 from util.errors import UserError
 
 MAX_COLLECTION_BYTES = 4 * 10**9
+_RECORDED = ("kl", "entropy", "steps", "seconds", "R_tra", "len_tra", "epoch")
+
+
+def _checked(losses: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A loss that has the name of something else in an epoch's record gets `_loss` added to it."""
+    if not isinstance(losses, dict):
+        raise UserError('`losses` must return a dictionary, such as {"policy_loss": loss}')
+    if wrong := [name for name, loss in losses.items() if not torch.is_tensor(loss) or loss.ndim]:
+        raise UserError(f"the loss {wrong[0]} must be a tensor of one number; take its mean")
+    return {f"{name}_loss" if name in _RECORDED else name: loss for name, loss in losses.items()}
 
 
 class OnPolicyLearner(Learner):
@@ -54,7 +64,7 @@ class OnPolicyLearner(Learner):
 
     def losses(self, batch: Minibatch) -> dict[str, Tensor]:
         """Scalars by name, each with its weight."""
-        raise NotImplementedError
+        raise UserError(f"the learner {self.options.algorithm} must define `losses`, or else `update`")
 
     @functools.cached_property
     def optimizers(self) -> Sequence[torch.optim.Optimizer]:
@@ -64,7 +74,7 @@ class OnPolicyLearner(Learner):
         (optimizer,), records = self.optimizers, []
         for _ in range(self.options.repeat_per_collect):
             for batch in collection.minibatches(self.options.batch_size):
-                losses = self.losses(batch)
+                losses = _checked(self.losses(batch))
                 loss = torch.stack(list(losses.values())).sum()
                 optimizer.zero_grad()
                 loss.backward()
@@ -84,4 +94,7 @@ class OnPolicyLearner(Learner):
     def collect_and_update(self) -> tuple[Episodes, Losses]:
         collection = self.collect()
         entropy = -float(collection.log_prob.mean())  # the choices are the policy's own samples, so this is unbiased
-        return collection.episodes, {**self.update(collection), "entropy": entropy}
+        losses = self.update(collection)
+        if not isinstance(losses, dict) or "loss" not in losses:
+            raise UserError('`update` must return numbers by name, with "loss" among them')
+        return collection.episodes, {**losses, "entropy": entropy}

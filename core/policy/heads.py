@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from core.config.options import PlanOptions
 from core.policy.distributions import Distribution
-from core.registry import Part, option
+from core.registry import HEADS, Part, option
 from core.user_model.base import UserModel
 from environments.rules import Rules
 
@@ -51,6 +51,7 @@ class Sessions:
             self.record(action[:, turn], reward[:, turn])
 
 
+@HEADS.holds
 class Head(nn.Module, Part, ABC):
     class Options(PlanOptions):
         hidden_sizes: tuple[int, ...] = option((64, 64), "layers that actor and critic share", low=1, high=8192)

@@ -17,6 +17,7 @@ _PAIRS_AT_ONCE = 2**22  # attention weights, whose number grows with the square 
 Cache = dict[str, Any]  # whatever a tracker keeps between the turns of one rollout
 
 
+@TRACKERS.holds
 class Tracker(nn.Module, Part):
     """A subclass needs only `forward`. Rollouts are faster if it also has a `step` that reuses earlier work."""
 

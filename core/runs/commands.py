@@ -28,7 +28,7 @@ Folder = str | os.PathLike[str]
 
 
 def _train(env: str, stage: str, flags: Given, verbose: bool, user_model: RunFolder | None = None) -> Run:
-    load_plugins(Machine(plugin=flags.get("plugin", ())).plugin)
+    load_plugins(flags.get("plugin", ()))
     if not isinstance(env, str) or env not in (known := [TAOBAO, *DATASETS.of_kind(None)]):
         raise UserError(f"--env must be one of {', '.join(known)}, or a plugin's, not {env!r}")
     if flags.get("env", env) != env:
@@ -51,7 +51,7 @@ def plan(model: Folder, *, verbose: bool = False, **flags: object) -> Run:
     `model` is what `fit` returned, or its folder; the policy is saved under the same `out`. Or it is an environment's
     id, and then the flags name the user model as they do in the scripts.
     """
-    load_plugins(Machine(plugin=flags.get("plugin", ())).plugin)
+    load_plugins(flags.get("plugin", ()))
     if isinstance(model, str) and not Path(model, "config.json").exists() and Path(model).name == model:
         return _train(model, PlanOptions.stage, flags, verbose)
     folder = RunFolder(Path(model))
@@ -86,7 +86,8 @@ def _changes(script: Script, flags: Given) -> Given:
     specs = script.test_specs()
     changes = from_keywords(specs, {name: value for name, value in flags.items() if name not in TestOptions.specs})
     if foreign := [name for name in changes if name not in specs]:
-        raise UserError(f"--{foreign[0]} does not apply to a test of a run of {script.name}")
+        takes = ", ".join([*TestOptions.specs, *specs])
+        raise UserError(f"--{foreign[0]} does not apply to a test of a run of {script.name}, which takes {takes}")
     # None is the run's own value, unless it is a value of the option itself.
     return {name: value for name, value in changes.items() if value is not None or specs[name].optional}
 

@@ -4,15 +4,20 @@ import tempfile
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from core.config.options import FitOptions, PlanOptions, kind_of
-from core.config.scripts import script_of
+from core.config.scripts import every_option, script_of
 from core.learners.base import UserModelChoice
-from core.registry import DATASETS, METRICS, REWARD_TERMS
+from core.registry import DATASETS, EXIT_RULES, METRICS, REWARD_TERMS
 from core.runs import commands
 from core.runs.results import Run
 from core.runs.saved import SavedRun
+from core.tasks import Task
+from environments.catalogue.world import CatalogueWorld
 from environments.rules import KUAISHOU, TAOBAO
+from environments.VirtualTaobao.simulator import ACTION_WIDTH
+from environments.world import World
 from util.errors import UserError
 from util.options import Values
 from util.registry import Registry
@@ -58,7 +63,45 @@ def _choice(registry: Registry, name: str, env: str) -> tuple[str, Values]:
     raise UserError(f"no script of {env} has a {registry.noun}")
 
 
-def _check(env: str, stage: str, values: Values) -> None:
+def _check_exit_rule(task: Task) -> None:
+    """Asking must change nothing, and a restart of some episodes must be a new start for them alone."""
+
+    def world_of(users: Tensor) -> World:
+        torch.manual_seed(0)
+        world = task.world()
+        world.reset(users.clone())
+        return world
+
+    def play(world: World, actions: Tensor, ask: bool = False) -> Tensor:
+        torch.manual_seed(0)
+        exits = []
+        for action in actions:
+            if ask:
+                world.leaves(action.unsqueeze(1))
+            exits.append(world.step(action)[1])
+        return torch.stack(exits)
+
+    torch.manual_seed(0)
+    users, rows = task.world().draw_users(64), torch.arange(0, 64, 2)
+    plain, asked, restarted = map(world_of, [users] * 3)
+    draws = (torch.get_rng_state() != torch.manual_seed(0).get_state()).any()  # then a restart cannot be repeated
+    shape = (2, task.options.max_turn // 2, len(users))
+    first, second = (
+        torch.randint(min(8, plain.videos), shape)
+        if isinstance(plain, CatalogueWorld)
+        else torch.rand(*shape, ACTION_WIDTH)
+    )
+    _require(torch.equal(play(plain, first), play(asked, first, ask=True)), "`leaves` changes the rule's state")
+    play(restarted, first)
+    restarted.restart(rows)
+    exits, fresh = play(restarted, second), world_of(restarted.user)
+    _require(torch.equal(exits[:, rows + 1], play(plain, second)[:, rows + 1]), "`begin` touches rows that go on")
+    _require(
+        bool(draws) or torch.equal(exits[:, rows], play(fresh, second)[:, rows]), "`begin` keeps old state in `rows`"
+    )
+
+
+def _check(env: str, stage: str, values: Values) -> Run:
     if stage == PlanOptions.stage:
         options = script_of(env, stage).compose({**values, "env": env}).build()
         if isinstance(options, UserModelChoice):
@@ -73,6 +116,7 @@ def _check(env: str, stage: str, values: Values) -> None:
         "stopped and resumed, the run ends elsewhere than unbroken. Keep all state in parameters and buffers, and draw"
         " random numbers from torch",
     )
+    return whole
 
 
 def check_part(registry: Registry, name: str, env: str | None = None, **flags: object) -> None:
@@ -85,9 +129,10 @@ def check_part(registry: Registry, name: str, env: str | None = None, **flags: o
         env = name if registry is DATASETS else KUAISHOU if fits_catalogue else TAOBAO
     registry.entry(name, kind_of(env))
     stage, choice = _choice(registry, name, env)
-    known = {key for each in (FitOptions, PlanOptions) for key in script_of(env, each.stage).schema.all_specs()}
-    if unknown := [key for key in flags if key not in known]:
+    if unknown := [key for key in flags if key not in every_option()]:
         raise UserError(f"--{unknown[0]} is not an option here")
     data = {"data": "demo"} if env in (KUAISHOU, TAOBAO) else {}
-    with tempfile.TemporaryDirectory() as out:
-        _check(env, stage, {**data, **flags, **choice, "out": Path(out)})
+    with tempfile.TemporaryDirectory() as out, torch.random.fork_rng(devices=[]):
+        run = _check(env, stage, {**data, **flags, **choice, "out": Path(out)})
+        if registry is EXIT_RULES:
+            _check_exit_rule(SavedRun(RunFolder(run.path)).task({"max_turn": 20}))

@@ -7,7 +7,7 @@ from core.registry import METRICS
 from util.compose import Choice
 from util.errors import UserError, notice
 from util.files import Stored
-from util.plugins import LOADED, Plugin, plugin_of
+from util.plugins import LOADED, Plugin, imported, plugin_of
 from util.registry import is_built_in
 
 
@@ -31,8 +31,9 @@ def provenance(given: Sequence[Plugin], parts: Sequence[Choice], earlier: Stored
 
 def _loaded(plugin: Plugin) -> Plugin | None:
     """The same file wherever it is now, or else a file of its name."""
-    same = [each for each in LOADED.values() if each.digest == plugin.digest]
-    named = [each for each in LOADED.values() if each.name == plugin.name]
+    present = [*imported(Path(plugin.path).stem), *LOADED.values()]
+    same = [each for each in present if each.digest == plugin.digest]
+    named = [each for each in present if each.name == plugin.name]
     return next(reversed(same or named), None)
 
 

@@ -128,7 +128,7 @@ def _build_stage(
 def train(script: Script, given: Given, say: Callable[[str], object], user_model: RunFolder | None = None) -> RunFolder:
     """Train with the options `given`, or resume. A policy plans against `user_model`, or the one that they name."""
     began = time.perf_counter()
-    plugins = load_plugins(Machine(plugin=given.get("plugin", ())).plugin)
+    plugins = load_plugins(given.get("plugin", ()))
     named = script.own(**{name: value for name, value in given.items() if name in script.own.specs})
     folder = RunFolder.named(named.out, named.env, named.method, named.message)
     if not named.resume:

@@ -2,7 +2,6 @@
 
 import functools
 import shlex
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -20,7 +19,7 @@ from util import flags
 from util.errors import UserError
 from util.files import digest
 from util.options import Values
-from util.plugins import load_plugins, plugin_of
+from util.plugins import PluginOptions, load_plugins, plugin_of
 from util.registry import is_built_in
 from util.runs import RunFolder
 
@@ -66,10 +65,7 @@ class Cell:
     method: str
     job: Job
     sweep: str | None = None  # the file that describes it
-
-
-def load_named_plugins(values: Mapping[str, object]) -> list[str]:
-    return [plugin.path for plugin in load_plugins(Machine(plugin=values.get("plugin", ())).plugin)]
+    varied: Values = field(default_factory=dict)  # what tells it from the sweep's other rows
 
 
 class Jobs:
@@ -81,6 +77,11 @@ class Jobs:
         self.max_epoch = study.max_epoch or (_QUICK_EPOCHS if study.quick else None)
         self.code_version = functools.cache(code_version)
         self._facts = functools.cache(self._read)
+
+    def load_plugins(self, values: Values) -> list[str]:
+        """The study's own, and those that `values` name."""
+        named = PluginOptions(plugin=values.get("plugin", ())).plugin
+        return [plugin.path for plugin in load_plugins([*self.study.plugin, *named])]
 
     @staticmethod
     def _read(*settings: tuple[str, object]) -> tuple[Source, bool]:
@@ -107,18 +108,16 @@ class Jobs:
         return self._facts(*settings.items())
 
     def _name(self, options: RunOptions, source: Source) -> str:
-        identity = {
-            name: float(value) if options.specs[name].type is float and isinstance(value, int) else value
-            for name, value in sorted(options.plain().items())
-            if name not in _NOT_IN_NAME
-        }
+        identity = {name: value for name, value in sorted(options.plain().items()) if name not in _NOT_IN_NAME}
         checksum = digest([identity, source.fingerprint, self.code_version(options.plugin)])
         return f"{options.recipe}-seed{options.seed}-{checksum[:10]}"
 
     def training(self, script: Script, values: Values, needs: Job | None = None) -> Job:
-        plugins = load_named_plugins(values)
+        plugins = self.load_plugins(values)
         composed = script.compose(values)
-        if homeless := [each for each in composed.parts if not (is_built_in(each.entry) or plugin_of(each.entry))]:
+        if homeless := [
+            each for each in composed.parts if each.flag and not (is_built_in(each.entry) or plugin_of(each.entry))
+        ]:
             raise UserError(
                 f"each run has a process of its own, so the {homeless[0]} must be in a file named by `plugin`"
             )
@@ -154,11 +153,17 @@ class Jobs:
         }
         inherited |= {**self._reader_values(env, values), "user_model_name": options.user_model_name}
         model = self.user_model(env, {**inherited, **model_values})
-        plugins = list(dict.fromkeys([*model.plugins, *load_named_plugins(values)]))
+        plugins = list(dict.fromkeys([*model.plugins, *self.load_plugins(values)]))
         named = {"user_model_name": model.values["user_model_name"], **({"plugin": plugins} if plugins else {})}
         return self.training(script, values | named, model)
 
     def retest(self, model: Job, changes: Values) -> Job:
         """A test of a finished run under other settings."""
         folder = self.runs / "tests" / f"{model.folder.name}-{digest(sorted(changes.items()))[:10]}"
-        return Job(folder, model.script, {**changes, "data": model.values["data"]}, model, is_test=True)
+        return Job(
+            folder,
+            model.script,
+            {**changes, **{name: model.values[name] for name in ("data", "plugin") if name in model.values}},
+            model,
+            is_test=True,
+        )

@@ -11,7 +11,7 @@ from util.files import Stored, read_json, write_json
 from util.runs import FORMAT_VERSION
 
 MANIFEST = "study.json"
-_NOT_IN_FORMAT_1: Stored = {"quick": False, "sweep": None, "plugins": [], "code": None}
+_NOT_IN_FORMAT_1: Stored = {"quick": False, "sweep": None, "varied": {}, "plugins": [], "code": None}
 
 
 def read_cells(out: Path) -> list[Stored]:

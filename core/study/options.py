@@ -1,11 +1,12 @@
 """The options of `CIRS-reproduce.py`."""
 
-from util.options import Options, option
+from util.options import option
+from util.plugins import PluginOptions
 
 EXPERIMENTS = ("main", "exit-rule", "alpha-beta")
 
 
-class StudyOptions(Options):
+class StudyOptions(PluginOptions):
     """Run the paper's experiments, or your own sweep, and write tables, figures and a report."""
 
     experiments: tuple[str, ...] = option(

@@ -2,17 +2,19 @@
 
 import base64
 import html
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from core.study import figures, tables
-from core.study.results import Group, Results, Section
+from core.study.results import Group, Results, Row, Section
 from core.study.tables import Table
 from environments.rules import KUAISHOU, TAOBAO
 from util import text_tables
 from util.files import safe_name, write_text
+from util.options import shown
 from util.plots import save_figure
 
 _STYLE = """
@@ -113,16 +115,25 @@ def _alpha_beta(report: _Report, groups: Sequence[Group], recipe: str, stem: str
     )
 
 
+def _what_they_share(some: Sequence[Row], rows: Sequence[Row]) -> str:
+    """One value that picks out just these rows, or else their names."""
+    for key, value in some[0].varied.items():
+        if key != "variant" and [row for row in rows if row.varied.get(key) == value] == list(some):
+            return f"{key} {shown(value)}"
+    return "; ".join(row.method for row in some)
+
+
 def _sweep(report: _Report, groups: Sequence[Group], name: str) -> None:
-    """A sweep may vary the rules or the model, so each distinct set of yardsticks is shown."""
+    """A sweep may vary the rules or the model. A yardstick that then differs says which rows it stands beside."""
     methods = [row for group in groups for row in group.methods]
-    rows = list(methods)
-    seen: list[list[float]] = []
+    beside: dict[tuple[str, tuple[float, ...]], list[Row]] = defaultdict(list)
     for row in methods:
-        for yardstick in row.yardsticks(f", for {row.method}" if seen else ""):
-            if (scores := yardstick.final(tables.protocols(row)[0], "R_tra")) not in seen:
-                seen.append(scores)
-                rows.append(yardstick)
+        for yardstick in row.yardsticks():
+            beside[yardstick.method, tuple(yardstick.final(tables.protocols(row)[0], "R_tra"))].append(row)
+    rows = list(methods)
+    for (yardstick_name, _), some in beside.items():
+        suffix = "" if len(some) == len(methods) else ", for " + _what_they_share(some, methods)
+        rows.append(Row(yardstick_name + suffix, some[0].folders, yardstick_name))
     data = "; ".join(dict.fromkeys(row.source.caption for row in methods))
     report.table(tables.with_fit(tables.summary(rows), rows), data, name.replace(" ", "-"), groups)
 

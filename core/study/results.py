@@ -3,7 +3,7 @@
 import functools
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,7 +18,7 @@ from core.study.manifest import MANIFEST, read_cells
 from environments.sources import Source
 from util.errors import UserError
 from util.files import Stored, read_json
-from util.options import Values
+from util.options import Values, shown
 from util.runs import Record, RunFolder
 
 
@@ -36,6 +36,7 @@ class Row:
     method: str
     folders: list[RunFolder]
     yardstick: str | None = None
+    varied: Values = field(default_factory=dict)  # in a sweep, what tells it from the other rows
 
     @functools.cached_property
     def results(self) -> list[Stored]:
@@ -75,8 +76,8 @@ class Row:
         """[seeds, epochs]"""
         return np.array([[record["test"][protocol][metric] for record in seed] for seed in self.records])
 
-    def yardsticks(self, suffix: str = "") -> list["Row"]:
-        return [Row(name + suffix, self.folders, name) for name in self.results[0]["yardsticks"]]
+    def yardsticks(self) -> list["Row"]:
+        return [Row(name, self.folders, name) for name in self.results[0]["yardsticks"]]
 
 
 @dataclass
@@ -111,7 +112,17 @@ class Results(NamedTuple):
         """A row for each run, protocol and method. A run's yardsticks name it in the column `beside`."""
         frames = [
             score_frame(row.method, result).assign(
-                **section._asdict(), env=group.env, **group.setting, beside=row.method, seed=seed, epochs=epochs
+                **{
+                    key: shown(value) if isinstance(value, list) else value
+                    for key, value in row.varied.items()
+                    if key not in ("env", "recipe", "data")
+                },
+                **section._asdict(),
+                env=group.env,
+                **group.setting,
+                beside=row.method,
+                seed=seed,
+                epochs=epochs,
             )
             for section, groups in self.sections.items()
             for group in groups
@@ -126,8 +137,10 @@ def read(out: Path) -> Results:
         raise UserError(f"{out} holds no study: it has no {MANIFEST}")
     groups: dict[tuple, dict[str, dict[str, RunFolder]]] = defaultdict(lambda: defaultdict(dict))
     results, current = Results(defaultdict(list), set(), {}), functools.cache(code_version)
+    varied = {}
     for cell in cells:
         section = Section(cell["experiment"], cell["recipe"], cell["quick"])
+        varied[section, cell["method"]] = cell["varied"]
         if (folder := RunFolder(out / cell["folder"])).result.exists():
             groups[section, cell["env"], tuple(cell["setting"].items())][cell["method"]][cell["folder"]] = folder
             if cell["code"] != current(tuple(cell["plugins"])):
@@ -135,6 +148,8 @@ def read(out: Path) -> Results:
         else:
             results.missing[cell["folder"]] = f"{cell['method']}: {cell['failure'] or 'not finished'}"
     for (section, env, setting), methods in groups.items():
-        rows = [Row(method, list(folders.values())) for method, folders in methods.items()]
+        rows = [
+            Row(method, list(folders.values()), varied=varied[section, method]) for method, folders in methods.items()
+        ]
         results.sections[section].append(Group(env, dict(setting), rows))
     return results

@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from core.registry import METRICS
 from core.study import execution, experiments, manifest, results, sweeps
 from core.study.jobs import Cell, Jobs
 from core.study.options import EXPERIMENTS, StudyOptions
 from core.study.report import write_report
 from util.errors import notice
+from util.plugins import plugin_of
+from util.registry import is_built_in
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,10 @@ def _cells(jobs: Jobs) -> list[Cell]:
             cells += [cell for seed in seeds for cell in experiments.cells(jobs, name, recipe, seed)]
         for path, title in sweeps.titles(study.sweep, earlier).items():
             cells += sweeps.cells(jobs, path, title, recipe, seeds)
+    if left_out := [
+        name for name, entry in METRICS.of_kind(None).items() if not (is_built_in(entry) or plugin_of(entry))
+    ]:
+        notice(f"The study's runs will lack the metric {left_out[0]}, which is not in a plugin file.")
     return cells
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from core.config.options import FitOptions
 from core.config.scripts import SCRIPTS, Script, script_of
-from core.study.jobs import Cell, Job, Jobs, load_named_plugins
+from core.study.jobs import Cell, Job, Jobs
 from util.errors import UserError
 from util.files import Stored
 from util.options import Values, shown
@@ -53,10 +53,11 @@ def _by_stage(values: Values) -> tuple[Values, Values]:
     return own, {name.removeprefix(_MODEL): value for name, value in values.items() if name not in own}
 
 
-def _unread(script: Script, values: Values) -> dict[str, str]:
+def _unread(jobs: Jobs, script: Script, values: Values) -> dict[str, str]:
     """The keys that the chosen parts do not read, each with its refusal."""
     own, model = _by_stage(values)
-    load_named_plugins(model), load_named_plugins(own)
+    for each in (model, own):
+        jobs.load_plugins(each)
     stages = [("", script, script.compose(own), own)]
     policy, unread = stages[0][2], {}
     if "read_message" in policy.cls.specs:
@@ -96,17 +97,19 @@ def _cells(jobs: Jobs, path: Path, title: str, recipe: str, default_seeds: Seque
         variant = _flat(table)
         varied = {key: value for key, value in _flat(dict(zip(vary, point, strict=True))).items() if key not in variant}
         values = {**fixed, **varied, **variant, "seed": seed}
-        unread = _unread(script, values)
+        unread = _unread(jobs, script, values)
         if own_fault := [key for key in variant if key in unread]:
             raise UserError(unread[own_fault[0]])
         refusals |= unread
         read_somewhere |= values.keys() - unread.keys()
         job = _job(jobs, script, {key: value for key, value in values.items() if key not in unread})
-        shown_values = (f"{key} {shown(value)}" for key, value in varied.items() if key not in unread)
+        varied = {key: value for key, value in varied.items() if key not in unread}
+        shown_values = (f"{key} {shown(value)}" for key, value in varied.items())
         label = ", ".join(filter(None, [name, *shown_values])) or job.folder.parent.name
         if (label, seed) not in made:
             made[label, seed] = job
-            yield Cell(title, recipe, values["env"], {}, label, job, str(path.resolve()))
+            columns = {**({"variant": name} if name else {}), **variant, **varied}
+            yield Cell(title, recipe, values["env"], {}, label, job, str(path.resolve()), columns)
         elif made[label, seed] != job:
             raise UserError(f"two different rows would be labelled {label!r}; rename a variant")
     if idle := [key for key in refusals if key not in read_somewhere]:

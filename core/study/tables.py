@@ -6,10 +6,9 @@ import numpy as np
 
 from core.evaluation.metrics import printed
 from core.evaluation.yardsticks import ORACLE
-from core.registry import METRICS
+from core.registry import BUILT_IN_COLUMNS
 from core.study.published import published
 from core.study.results import Group, Row, interval
-from util.registry import is_built_in
 
 Table = list[list[str]]
 NONE = "n/a"
@@ -37,9 +36,8 @@ def effort(groups: Sequence[Group]) -> str:
 
 def _own_metrics(rows: Sequence[Row], protocol: str) -> list[str]:
     """Those that a plugin added to any of the runs."""
-    ours = {"len_tra", "ctr", *(name for (name, _), entry in METRICS.entries.items() if is_built_in(entry))}
     names = (name for row in rows for name in printed(row.results[0]["test"].get(protocol, ())))
-    return [name for name in dict.fromkeys(names) if name not in ours]
+    return [name for name in dict.fromkeys(names) if name not in BUILT_IN_COLUMNS]
 
 
 def _final(row: Row, protocol: str, metric: str) -> str:

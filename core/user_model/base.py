@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from core.config.options import FitOptions, kind_of
-from core.registry import USER_MODELS, Part, option
+from core.registry import TAOBAO_MODELS, USER_MODELS, Part, option
 from util.files import Stored
 from util.tensors import load_weights
 
@@ -21,6 +21,7 @@ class NetworkOptions(FitOptions):
     init_std: float = option(0.05, "standard deviation of the first weights", above=0)
 
 
+@TAOBAO_MODELS.holds
 class UserModel(nn.Module, Part, ABC, Generic[L]):
     Options: ClassVar[type[FitOptions]] = FitOptions
 

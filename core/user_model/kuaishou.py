@@ -51,6 +51,7 @@ class Scorer(nn.Module):
 
 
 @KUAISHOU_MODELS.register("DeepFM")
+@KUAISHOU_MODELS.holds
 class VideoModel(UserModel[Log]):
     """With the paper's objective, interest is the score itself, fitted by squared error.
 

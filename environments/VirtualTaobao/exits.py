@@ -66,7 +66,7 @@ class PublishedNearRecent(NearRecent):
 class DrawnLength(ExitRule["TaobaoWorld"]):
     """VirtualTaobao as first released: a session has the length that the leave model draws."""
 
-    kind, spacing = WEIGHTS, 0.0
+    kind, memory, spacing = WEIGHTS, 1, 0.0
 
     def begin(self, world: "TaobaoWorld", rows: Tensor | None) -> None:
         if rows is None:

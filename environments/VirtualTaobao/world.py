@@ -50,7 +50,7 @@ class TaobaoWorld(World):
         return torch.column_stack((self.user, self.last_reward, self.second_response, self.turn))
 
     def distances(self, candidates: Tensor, turns: int | None = None) -> Tensor:
-        recent = self.recent if turns is None else self.window(turns)
+        recent = self.recent if turns is None else self.recent[:, :turns]
         return torch.linalg.vector_norm(recent.unsqueeze(2) - candidates.unsqueeze(1), dim=3)
 
     def describe(self, action: Tensor) -> dict[str, str]:

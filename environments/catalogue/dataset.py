@@ -23,6 +23,7 @@ __all__ = ["Dataset", "Tables", "load_catalogue"]
 _CACHE_VERSION = 1
 
 
+@DATASETS.holds
 class Dataset(Part, ABC):
     """A reader and defaults. It is registered under the id of its environment."""
 

@@ -24,7 +24,7 @@ class SharedTags(ExitRule["CatalogueWorld"]):
         self.memory, self.threshold = options.num_leave_compute, options.leave_threshold
 
     def leaves(self, world: "CatalogueWorld", candidates: Tensor) -> Tensor:
-        window = torch.embedding(world.tags, world.window(self.memory))  # [episodes, N, tags]
+        window = torch.embedding(world.tags, world.recent)  # [episodes, N, tags]
         shared = window @ torch.embedding(world.tags, candidates).mT  # [episodes, N, candidates]
         return shared.sign_().sum(1) > self.threshold
 
@@ -59,6 +59,6 @@ class PublishedSharedTags(SharedTags):
         self.in_window = ((lag < size - turn) | (turn == size)).float()  # [min(t, N), N]
 
     def leaves(self, world: "CatalogueWorld", candidates: Tensor) -> Tensor:
-        window = torch.embedding(world.tags, world.window(self.memory))  # [episodes, N, tags]
+        window = torch.embedding(world.tags, world.recent)  # [episodes, N, tags]
         counts = self.in_window[world.turn.clamp(max=self.memory)].unsqueeze(1) @ window  # [episodes, 1, tags]
         return ((counts > self.threshold).float() @ torch.embedding(world.tags, candidates).mT).squeeze(1) > 0

@@ -1,5 +1,6 @@
 """Every built-in part trains, saves, reopens and resumes exactly, and the check notices one that does not."""
 
+import contextlib
 import random
 
 import pytest
@@ -7,11 +8,15 @@ import torch
 
 from core import api
 from core.baselines import search
+from core.evaluation.metrics import Metric
+from core.learners.base import Learner
 from core.learners.on_policy import OnPolicyLearner
 from core.policy.trackers import Tracker
-from core.registry import CATALOGUE, LEARNERS, METRICS, REGISTRIES, TRACKERS, WEIGHTS
+from core.registry import CATALOGUE, EXIT_RULES, LEARNERS, METRICS, REGISTRIES, TRACKERS, WEIGHTS
 from core.runs.contract import BrokenContract
+from environments.exits import ExitRule
 from environments.rules import KUAISHOU, TAOBAO
+from util.errors import UserError
 
 
 def parts():
@@ -54,3 +59,45 @@ def test_a_part_that_opens_differently_is_noticed(videos):
 
     with pytest.raises(BrokenContract, match="reopened"):
         api.check_part(TRACKERS, "moody", data=videos)
+
+
+@pytest.mark.parametrize("fault", [None, "changes the rule's state", "touches rows that go on", "keeps old state"])
+def test_a_rule_that_mishandles_its_state_is_noticed(videos, fault):
+    @EXIT_RULES.register("counting")
+    class Counting(ExitRule):
+        def begin(self, world, rows):
+            if rows is None or fault == "touches rows that go on":
+                self.turns = torch.zeros(len(world.user))
+            elif fault != "keeps old state":
+                self.turns[rows] = 0
+
+        def record(self, world, action, reward):
+            self.turns += 1
+
+        def leaves(self, world, candidates):
+            self.turns += fault == "changes the rule's state"
+            return (self.turns >= 5).unsqueeze(1).expand(-1, candidates.shape[1])
+
+    with pytest.raises(BrokenContract, match=fault) if fault else contextlib.nullcontext():
+        api.check_part(EXIT_RULES, "counting", data=videos)
+
+
+@pytest.mark.parametrize(
+    ("registry", "name", "base", "body", "message"),
+    [
+        (LEARNERS, "a", torch.nn.Module, {}, "must extend core.learners.base.Learner"),
+        (LEARNERS, "a", Learner, {}, "must define build_policy"),
+        (LEARNERS, "a", OnPolicyLearner, {"Options": type("Options", (), {})}, "must extend its base's Options"),
+        (LEARNERS, "a", OnPolicyLearner, {}, "must define `losses`"),
+        (LEARNERS, "a", OnPolicyLearner, {"losses": lambda _, batch: {"x": batch.log_prob}}, "loss x must be a tensor"),
+        (LEARNERS, "a", OnPolicyLearner, {"defaults": {"lrr": 1}}, "lrr, which is no option"),
+        (EXIT_RULES, "a", ExitRule, {"leaves": lambda _, world, __: world.turn > 3}, "must give booleans"),
+        (METRICS, "R_tra", Metric, {"__call__": lambda *_: 0}, "already a column"),
+        (METRICS, "a", Metric, {"__call__": lambda *_: {"MCD": 0}}, "already a column"),
+        (METRICS, "a", Metric, {"__call__": lambda _, episodes: episodes.length}, "must give one number"),
+    ],
+)
+def test_a_newcomers_mistakes_are_named(videos, registry, name, base, body, message):
+    with pytest.raises(UserError, match=message):
+        registry.register(name)(type("Mine", (base,), {**body, "__module__": __name__}))
+        api.check_part(registry, name, data=videos)

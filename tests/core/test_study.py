@@ -63,6 +63,7 @@ def test_a_sweep_shares_models_skips_what_is_done_and_survives_a_failure(sweep, 
     assert len(policies(tmp_path / "study")) == 4 and (first / "result.json").stat().st_mtime_ns == written
     page = (tmp_path / "study" / "report.html").read_text()
     assert "has only 110 videos" in page and "=good &amp; &lt;b&gt;, tau 2" in page and "Rule-aware greedy" in page
+    assert set(api.study(out=tmp_path / "study", report_only=True).results["tau"]) == {0, 2}
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,8 @@ from pytest import approx
 
 from environments import overexposure
 from environments.catalogue.world import CatalogueWorld, Exposure, MatrixReward
-from environments.rules import CatalogueRules, TaobaoRules
+from environments.exits import ExitRule
+from environments.rules import EXIT_RULES, CatalogueRules, TaobaoRules
 from environments.VirtualTaobao.demo import make_simulator
 from environments.VirtualTaobao.world import TaobaoWorld
 
@@ -144,3 +145,16 @@ def test_a_rule_that_decides_nothing_says_so(tags, given, caveat, capsys):
     world.warn_of_idle_rule()
     said = capsys.readouterr().err
     assert caveat in said if caveat else not said
+
+
+@pytest.mark.parametrize(("declared", "seen"), [({}, 30), ({"memory": 3}, 3)])
+def test_a_rule_sees_the_same_turns_whatever_the_reward_remembers(declared, seen):
+    def leaves(self, world, candidates):
+        assert world.recent.shape[1] == seen
+        return candidates < 0
+
+    EXIT_RULES.register("mine")(type("Mine", (ExitRule,), {**declared, "leaves": leaves}))
+    for satiation in (None, Exposure(5, torch.ones(3), torch.ones(2))):
+        reward = MatrixReward(torch.ones(3, 2), satiation)
+        world = CatalogueWorld(catalogue_of([[0], [1]]), rules_of(CatalogueRules, exit_rule="mine"), reward)
+        assert step_through(world, 0, [0, 1])[1] == [False, False]

@@ -32,7 +32,7 @@ def test_a_mistake_ends_a_script_with_one_line(script, name, arguments):
         ("CIRS-RL-kuaishou.py", ["--online", "--tau", "1"], "--tau has no effect with --online"),
         ("CIRS-RL-taobao.py", ["--model_name", "DDPG", "--tracker", "gru"], "no effect with --algorithm ddpg"),
         ("CIRS-UserModel-taobao.py", ["--exit_rule", "original", "--leave_threshold", "1"], "--exit_rule original"),
-        ("CIRS-RL-kuaishou.py", ["--algorithm", "ddpg"], "no learner 'ddpg' for this environment"),
+        ("CIRS-RL-kuaishou.py", ["--algorithm", "ddpg"], "'ddpg' is for another kind of environment"),
         ("CIRS-RL-kuaishou.py", ["--epoch", "x"], "--epoch must be a whole number"),
         ("CIRS-RL-kuaishou.py", ["--hidden_sizes"], "at least one"),
         ("CIRS-UserModel-kuaishou.py", ["--data", "nowhere"], "no such folder"),
