@@ -6,7 +6,7 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium
 import torch
@@ -117,13 +117,15 @@ def gym_steps(name: str, data: str, episodes: int | None) -> Measured:
     return {"rate": len(actions) * (episodes or 1) / seconds(play)}
 
 
-def serving(run: Path) -> Measured:
+def serving(run: Path, pool: Literal["all"] | None = None) -> Measured:
     from core.api import Recommender, load
 
     recommender = load(run)
     assert isinstance(recommender, Recommender)
     history = [(video, 1.0) for video in recommender.videos[:30]]
-    times = sorted(seconds(lambda: recommender.recommend(recommender.users[0], history, 10)) for _ in range(201))
+    times = sorted(
+        seconds(lambda: recommender.recommend(recommender.users[0], history, 10, candidates=pool)) for _ in range(201)
+    )
     return {"seconds": times[100]}
 
 

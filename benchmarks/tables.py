@@ -54,6 +54,13 @@ def _generate(folder: Path, changes: dict[str, int]) -> None:
     demo.write_data(folder, dataclasses.replace(demo.SIZES["full"], **changes), folder.name, seed=0)
 
 
+def _trained_and_served(data: str, out: str) -> Measured:
+    from core import api
+
+    model = api.fit(KUAISHOU, data=data, out=out, message="wide", epoch=1)
+    return measure.serving(api.plan(model, message="wide", epoch=1).path, "all")
+
+
 def _memory(measured: Measured) -> str:
     return f", in {measured['memory']:.1f} GB" if "memory" in measured else ""
 
@@ -141,7 +148,12 @@ class _Bench:
             )
         rows.append(["--help", "", _time(measure.first_line(ROOT / "CIRS-RL-kuaishou.py", "--help"))])
         served = alone(measure.serving, Path(self.out, KUAISHOU, "CIRS", "CIRS"))
-        return [*rows, ["core.api: one user with 30 turns of history", "", f"{1000 * served['seconds']:.2g} ms"]]
+        rows.append(["core.api: one user with 30 turns of history", "", f"{1000 * served['seconds']:.2g} ms"])
+        return [*rows, ["the same, among 100,000 videos", "", f"{1000 * self.serving_many():.2g} ms"]]
+
+    def serving_many(self) -> float:
+        data = self.data("wide", users=500, videos=100_000, rows=1_000_000, env_users=50)
+        return alone(_trained_and_served, data, self.out)["seconds"]
 
     def growth(self, first_load: Measured) -> list[list[str]]:
         tenth, narrow = (

@@ -22,7 +22,7 @@ NO_REPEAT = Protocol("NX_0", no_repeat=True)
 
 class Turn(typing.NamedTuple):
     number: int
-    last_reward: Tensor  # [episodes]
+    feedback: Tensor  # [episodes], on the last turn
     alive: Tensor  # [episodes], bool
 
 
@@ -43,6 +43,7 @@ class Episodes:
     reward: Tensor  # [episodes, turns]; 0 after the end
     played: Tensor  # [episodes, turns], bool
     left: Tensor  # [episodes], whether the user left
+    feedback: Tensor  # [episodes, turns], what the agent was told; in a test it is the reward
 
     @property
     def length(self) -> Tensor:
@@ -55,11 +56,12 @@ def rollout(world: World, agent: Agent, user: Tensor, protocol: Protocol = FREE)
     world.reset(user)
     agent.begin(world, protocol.no_repeat)
     alive = torch.ones(len(user), dtype=torch.bool, device=world.device)
-    reward, turns = torch.zeros(len(user), device=world.device), []
+    feedback, turns = torch.zeros(len(user), device=world.device), []
     for turn in range(protocol.force_length or world.rules.max_turn):
-        action = agent.act(world, Turn(turn, reward, alive))
+        action = agent.act(world, Turn(turn, feedback, alive))
         reward, left = world.step(action)
-        turns.append((action, reward, alive))
+        feedback = world.feedback
+        turns.append((action, reward, feedback, alive))
         if not protocol.force_length:
             alive = alive & ~left
         # On a CPU, ended episodes are worth skipping. On a GPU, finding them would make every turn wait.
@@ -67,5 +69,5 @@ def rollout(world: World, agent: Agent, user: Tensor, protocol: Protocol = FREE)
             world.rows = alive.nonzero().squeeze(1)
             if not len(world.rows):
                 break
-    action, reward, played = (torch.stack(each, 1) for each in zip(*turns, strict=True))
-    return Episodes(user, action, torch.where(played, reward, 0), played, ~alive)
+    action, reward, feedback, played = (torch.stack(each, 1) for each in zip(*turns, strict=True))
+    return Episodes(user, action, torch.where(played, reward, 0), played, ~alive, torch.where(played, feedback, 0))

@@ -23,6 +23,17 @@ class Reward(Protocol):
         """[episodes]. Each source takes the subclass of `World` that it was written for."""
 
 
+class SimulatedUsers:
+    """A source of reward whose users' feedback is another thing than the reward, which may hold bonuses too."""
+
+    def begin(self, world: Any, /) -> None:
+        """A new batch of episodes has begun."""
+
+    def respond(self, world: Any, action: Tensor, reward: Tensor, /) -> Tensor:
+        """The feedback, [episodes]. It is asked once a turn, after the reward."""
+        return reward
+
+
 def take(values: Tensor, rows: Tensor | None) -> Tensor:
     return values if rows is None else values.index_select(0, rows)
 
@@ -38,6 +49,7 @@ class World(ABC):
     user: [episodes, ...]
     turn: [episodes], the number of turns played
     recent: [episodes, memory, ...], the latest actions, newest first; `blank` where there is none yet
+    feedback: [episodes], what the users made of the last turn. For real users it is the reward
     steps: the number of steps since `reset`, which no episode's turn exceeds
     rows: the episodes that still count, if a caller has said so. Work on the others may be skipped
     """
@@ -46,16 +58,13 @@ class World(ABC):
     user: Tensor
     turn: Tensor
     recent: Tensor
+    feedback: Tensor
     steps: int
     rows: Tensor | None
 
     def __init__(self, rules: Rules, reward: Reward, blank: Tensor) -> None:
         self.reward, self.blank, self.device = reward, blank, blank.device
         self.generator: torch.Generator | None = None  # None is torch's global stream
-        self.set_rules(rules)
-
-    def set_rules(self, rules: Rules) -> None:
-        """For the episodes of the next `reset`."""
         self.rules = rules
         self.exit_rule: ExitRule[World] = EXIT_RULES.find(rules.exit_rule, self.kind, ExitRule)(rules, self)
         self.exit_rule.memory = getattr(self.exit_rule, "memory", rules.max_turn)
@@ -100,6 +109,13 @@ class World(ABC):
         self.turn = torch.zeros(user.shape[0], dtype=torch.long, device=self.device)
         self.recent = self.blank.expand(user.shape[0], self.memory, *self.blank.shape).clone()
         self.exit_rule.begin(self, None)
+        if isinstance(self.reward, SimulatedUsers):
+            self.reward.begin(self)
+
+    def remember(self, turns: int) -> None:
+        """Keep at least so many actions in `recent`, from the episodes that have just begun on."""
+        if (turns := min(turns, self.rules.max_turn)) > self.memory:
+            self.memory, self.recent = turns, self.recent[:, :1].repeat_interleave(turns, 1)
 
     def restart(self, rows: Tensor) -> None:
         """Begin new episodes, with new users, in some rows of the batch."""
@@ -111,6 +127,7 @@ class World(ABC):
     def step(self, action: Tensor) -> tuple[Tensor, Tensor]:
         """Play one turn. Returns the reward and whether the user leaves, both [episodes]."""
         reward = self.reward(self, action)
+        self.feedback = self.reward.respond(self, action, reward) if isinstance(self.reward, SimulatedUsers) else reward
         shown = action.unsqueeze(1)
         left = self.leaves(shown)
         if left.dtype != torch.bool or left.shape != shown.shape[:2]:
@@ -121,5 +138,5 @@ class World(ABC):
         self.recent = torch.cat((shown, self.recent[:, :-1]), 1) if self.memory > 1 else shown.clone()
         self.turn.add_(1)
         self.steps += 1
-        self.exit_rule.record(self, action, reward)
+        self.exit_rule.record(self, action, self.feedback)
         return reward, left.squeeze(1)

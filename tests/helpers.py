@@ -80,7 +80,8 @@ def episodes_of(users, action_lists, matrix):
     user, turns = torch.tensor(users), max(map(len, action_lists))
     action = torch.tensor([each + [0] * (turns - len(each)) for each in action_lists])
     played = torch.arange(turns) < torch.tensor([[len(each)] for each in action_lists])
-    return Episodes(user, action, matrix[user.unsqueeze(1), action] * played, played, ~played[:, -1])
+    reward = matrix[user.unsqueeze(1), action] * played
+    return Episodes(user, action, reward, played, ~played[:, -1], reward)
 
 
 def weights_of(folder):

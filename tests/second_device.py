@@ -133,15 +133,15 @@ def check_the_pretence():
 
 def main(environment, recipe, data):
     from core import api
-    from core.baselines import search
     from core.cli import evaluate
     from core.config.options import kind_of
     from core.evaluation import fit_quality
+    from core.planning import search
     from core.registry import LEARNERS, USER_MODELS
     from core.runs import commands, training
     from core.tasks import taobao
 
-    search._STEPS, taobao.FINAL_USERS, fit_quality.TAOBAO_ROWS = 2, 8, 100  # every operation is slow here
+    search._STEPS, taobao.FINAL_USERS, fit_quality.TAOBAO_ROWS = 4, 8, 100  # every operation is slow here
     training.choose_device = commands.choose_device = lambda *_, **__: DEVICE
     env = {"kuaishou": "KuaishouEnv-v0", "taobao": "VirtualTB-v0"}[environment]
     in_catalogue, is_tuned = environment == "kuaishou", recipe == "tuned"

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    KUAISHOU_FIT,
     KUAISHOU_PLAN,
     TAOBAO_PLAN,
     catalogue_of,
@@ -22,6 +23,7 @@ from pytest import approx
 from core.evaluation.metrics import dominant_tags
 from core.planning.catalogue import CatalogueReward
 from core.planning.taobao import TaobaoReward
+from core.user_model.kuaishou import VideoModel
 from environments import overexposure
 from environments.catalogue.world import CatalogueWorld, MatrixReward
 from environments.rules import CatalogueRules, TaobaoRules
@@ -119,17 +121,14 @@ def check_planning(world, case, actions):
 
 def test_kuaishou_planning(golden):
     stored = golden("simulated_env")["kuaishou"]
-    effect = SimpleNamespace(
-        alpha=torch.tensor(stored["alpha_by_raw_user"]),
-        beta=torch.tensor(stored["beta_by_raw_item"]),
-        summary=lambda: {"mean_exposure": 0},
-    )
-    model = SimpleNamespace(
-        catalogue=golden_catalogue(stored["catalogue"]), matrix=torch.tensor(stored["normed_mat"]), effect=effect
-    )
+    catalogue = golden_catalogue(stored["catalogue"])
+    model = VideoModel(options_of(KUAISHOU_FIT, objective="squared"), catalogue).freeze()
+    model.matrix = torch.tensor(stored["normed_mat"])
+    model.effect.user.copy_(torch.tensor(stored["alpha_by_raw_user"]))
+    model.effect.video.copy_(torch.tensor(stored["beta_by_raw_item"]))
     for case in stored["cases"]:
         given = {name: case[name] for name in ("version", "tau", "gamma_exposure", "r_decay")}
-        options = options_of(KUAISHOU_PLAN, exit_rule="paper", is_ab=case["use_alpha_beta"], **given)
+        options = options_of(KUAISHOU_PLAN, exit_rule="paper", adapt=False, is_ab=case["use_alpha_beta"], **given)
         check_planning(
             CatalogueWorld(model.catalogue, options, CatalogueReward(options, model)),
             case,
@@ -140,7 +139,7 @@ def test_kuaishou_planning(golden):
 def test_taobao_planning(golden, simulator):
     stored, seen = golden("simulated_env")["taobao"], []
 
-    def interest(observation, action, pessimism):
+    def interest(observation, action, *doubts):
         seen.append(observation[0, 88:].tolist())
         return (
             torch.cat((observation, action), 1) @ torch.tensor(stored["model_weights"]) + stored["model_bias"]
@@ -160,7 +159,9 @@ def test_taobao_planning(golden, simulator):
             **{name: case[name] for name in ("version", "tau", "gamma_exposure")},
         )
         seen.clear()
-        world = TaobaoWorld(simulator, options, TaobaoReward(options, SimpleNamespace(interest=interest, anchor=0)))
+        world = TaobaoWorld(
+            simulator, options, TaobaoReward(options, SimpleNamespace(doubted_interest=interest, anchor=0))
+        )
         check_planning(world, case, torch.tensor(case["actions"]).float())
         assert np.array(seen[: len(case["actions"])]) == approx(np.array(case["model_dynamic_input"]), abs=1e-4)
 

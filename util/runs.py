@@ -55,6 +55,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.events = path / "events.out.tfevents.cirs"
         self.curves = path / "curves.png"
+        self.log = path / "log.npz"
         self.episodes = path / "episodes.npz"
         self.result = path / "result.json"  # written last: it marks a finished run
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from core.baselines.imitation import Imitator
-from core.baselines.search import best_of
 from core.baselines.temperature import Temperatures
 from core.config.options import CatalogueFit, FitOptions
+from core.planning.search import best_of
 from core.policy.distributions import Categorical
 from core.tasks import CatalogueTask, Task
 from core.user_model.base import UserModel

@@ -147,3 +147,13 @@ class TaobaoPlan(TaobaoRules, PlanOptions):
 
 class CataloguePlan(CatalogueRun, PlanOptions):
     """Plan a policy against a user model of KuaishouEnv or another catalogue, and test it on the true responses."""
+
+    new_users: bool = option(False, "the policy is not told who the user is, and must find out from their feedback")
+    encoder: str = option(
+        "factors",
+        "how the tracker sees users and videos: by the user model, or by learned embeddings",
+        choices=("factors", "ids"),
+    )
+    adapt: bool = option(
+        True, "plan for users of uncertain taste, and revise the belief about it after each reward", off="no_adapt"
+    )

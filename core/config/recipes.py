@@ -14,7 +14,7 @@ TUNED: dict[type[RunOptions], Values] = {
         "nhead": 3,
         "user_model_name": "MLP",
     },
-    CataloguePlan: {},
+    CataloguePlan: {"repeat_per_collect": 1},
 }
 
 _PAPER_FIT = {
@@ -31,8 +31,11 @@ PAPER: dict[type[RunOptions], Values] = {
         **_PAPER_FIT, "l2_reg_dnn": 0.1, "batch_size": 2048, "epoch": 3, "tau": 1000, "embedding_lr": 1e-3,
         "feature_dim": 16, "lambda_ab": 10, "bpr": 1, "temperature": 1, "keep_copies": True, "order_ties": True,
     },
-    TaobaoPlan: {**_PAPER_PLAN, "tau": 10, "batch_size": 2048, "caution": 0},
-    CataloguePlan: {**_PAPER_PLAN, "tau": 100, "batch_size": 1024, "scale_interest": True, "keep_copies": True},
+    TaobaoPlan: {**_PAPER_PLAN, "tau": 10, "batch_size": 2048, "confidence": 0},
+    CataloguePlan: {
+        **_PAPER_PLAN, "tau": 100, "batch_size": 1024, "scale_interest": True, "keep_copies": True,
+        "adapt": False, "encoder": "ids",
+    },
 }  # fmt: skip
 
 # Flags of the authors' code that a script may not have, and what to do in their place.

@@ -1,9 +1,15 @@
 """The simple agents that every score is set beside. All but Random are told the exit rule."""
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from core.baselines.search import Value, best_of, search_pool
 from core.baselines.static import ScoreAgent
+from core.planning.catalogue import CatalogueReward
+from core.planning.reward import planning_reward
+from core.planning.search import Value, best_of, search_pool
+from core.planning.shortlists import Shortlists
+from core.planning.taobao import TaobaoReward
 from core.tasks import CatalogueTask, TaobaoTask, Task
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
@@ -16,7 +22,8 @@ from environments.VirtualTaobao.log import PAGE
 from environments.VirtualTaobao.simulator import USER_WIDTH
 from util.compute import reseed
 
-RANDOM, GREEDY, ORACLE = "Random", "Rule-aware greedy", "Oracle"
+RANDOM, ONE_LIST, GREEDY, MYOPIC, ORACLE = "Random", "One list", "Rule-aware greedy", "Myopic", "Oracle"
+_SMOOTHING = 10  # rows of the log's mean that are added to each video's own
 TAOBAO_EPISODES = 100  # each turn scores a whole pool of actions, so yardsticks play fewer users than the final test
 
 
@@ -38,18 +45,58 @@ class RuleAwareGreedy:
         return self.best.pick((scores - 1e3 * leaves).argmax(1), remove=self.no_repeat)
 
 
+class Myopic:
+    """The rule-aware greedy on the planning reward. It hears terms, overexposure and feedback, but has no plan."""
+
+    def __init__(self, reward: CatalogueReward) -> None:
+        self.shortlists = Shortlists(reward, None)
+
+    def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
+        user = torch.zeros_like(world.user) if self.shortlists.reward.options.new_users else world.user
+        self.outlook, self.candidates = self.shortlists.begin(user), self.shortlists.of(user)
+        self.no_repeat, self.used = no_repeat, torch.zeros_like(self.candidates.first_guess)
+
+    def _leaves(self, world: CatalogueWorld) -> Tensor:
+        if not world.exit_rule.by_tags:
+            return world.leaves(self.candidates.videos)
+        sets = self.shortlists.sets
+        return world.leaves(sets.order[sets.first].unsqueeze(0)).gather(1, self.candidates.set_of)
+
+    def act(self, world: CatalogueWorld, turn: Turn) -> Tensor:
+        if turn.number:
+            self.outlook.record(self.action, turn.feedback.unsqueeze(1))
+        place = (self.outlook.rewards(self.candidates) + self.used - 1e3 * self._leaves(world)).argmax(1, keepdim=True)
+        if self.no_repeat:
+            self.used.scatter_(1, place, -torch.inf)
+        self.action: Tensor = self.candidates.videos.gather(1, place)
+        return self.action.squeeze(1)
+
+
+def video_means(task: CatalogueTask) -> Tensor:
+    log, videos = task.data.log, len(task.catalogue.video_ids)
+    sums = np.bincount(log.video, log.reward, videos) + _SMOOTHING * log.reward.mean()
+    means = sums / (np.bincount(log.video, minlength=videos) + _SMOOTHING)
+    return torch.tensor(means[task.catalogue.env_videos], dtype=torch.float32, device=task.device)
+
+
 def _in_catalogue(task: CatalogueTask, model: VideoModel) -> dict[str, Agent]:
+    """Those that use the user model are told of a user as much as the run's policy is."""
+    model.conclude(task.data.log)
+    reward = planning_reward(task.options, model, task.data.log)
+    assert isinstance(reward, CatalogueReward)
     return {
         RANDOM: ScoreAgent(model.matrix, epsilon=1),
-        GREEDY: RuleAwareGreedy(model.matrix),
+        ONE_LIST: RuleAwareGreedy(video_means(task).expand_as(model.matrix)),
+        GREEDY: RuleAwareGreedy(reward.people.matrix if reward.options.new_users else model.matrix),
+        MYOPIC: Myopic(reward),
         ORACLE: RuleAwareGreedy(task.truth.matrix, task.truth.satiation),
     }
 
 
 def _on_taobao(task: TaobaoTask, model: UserModel | None) -> dict[str, Agent]:
-    def searcher(value: Value, slope: Value) -> Agent:
+    def pool(slope: Value, start: Tensor | None = None) -> Tensor:
         reseed(task.options.seed, "search")
-        return WeightAgent(best_of(search_pool(task.world(), slope), value, rule_aware=True))
+        return search_pool(task.world(), slope, start)
 
     def true_clicks(observation: Tensor, action: Tensor) -> Tensor:
         return task.simulator.expected_clicks(observation[:, :USER_WIDTH], observation[:, PAGE], action)
@@ -61,8 +108,12 @@ def _on_taobao(task: TaobaoTask, model: UserModel | None) -> dict[str, Agent]:
 
     agents: dict[str, Agent] = {RANDOM: WeightAgent(None)}
     if isinstance(model, ClickModel):
-        agents[GREEDY] = searcher(model.interest, model.interest)
-    return {**agents, ORACLE: searcher(true_clicks, towards_ten_clicks)}
+        reward = planning_reward(task.options, model, task.log)
+        assert isinstance(reward, TaobaoReward)
+        agents[GREEDY] = WeightAgent(best_of(pool(model.interest), model.interest, rule_aware=True))
+        choose = best_of(pool(reward.value, model.anchor), reward.value, rule_aware=True, adjusted=reward.of_pool)
+        agents[MYOPIC] = WeightAgent(choose, memory=reward.memory)
+    return {**agents, ORACLE: WeightAgent(best_of(pool(towards_ten_clicks), true_clicks, rule_aware=True))}
 
 
 def yardsticks(task: Task, model: UserModel | None) -> tuple[dict[str, Agent], int | None]:

@@ -68,9 +68,12 @@ class Collection:
         self.view = View(*map(of_steps, zip(*views, strict=True)))
         self.features, self.choice, self.log_prob = map(of_steps, others)
         self.action, self.reward = self._played(episodes.action), self._played(episodes.reward)
+        self.feedback = self._played(episodes.feedback)
         # Potential-based shaping, r + gamma * phi(next) - phi, changes no policy's rank, only the noise of learning.
-        potential = actor.head.potential(episodes.user, episodes.played.shape[1]) * episodes.played
-        self._shaped = episodes.reward + self.gamma * F.pad(potential[:, 1:], (0, 1)) - potential
+        # So does the expectation of phi(next) in its place, which also takes out the luck of the user's feedback.
+        now, later = actor.head.potential(actor.told(episodes.user), torch.stack([each.context for each in views], 1))
+        goes_on = F.pad(episodes.played[:, 1:], (0, 1))
+        self._shaped = episodes.reward + self.gamma * later * goes_on - now * episodes.played
 
     def __len__(self) -> int:
         return len(self._places)
@@ -94,9 +97,9 @@ class Collection:
         """The steps of the episodes in `group`, with their states from one causal pass of the tracker."""
         actor, device, lengths = self.actor, self.action.device, self.lengths[group.numpy()]
         steps = torch.from_numpy(self.firsts[group.numpy()].repeat(lengths) + packing.turns_of(lengths)).to(device)
-        action, reward = self.action.index_select(0, steps), self.reward.index_select(0, steps)
+        action, feedback = self.action.index_select(0, steps), self.feedback.index_select(0, steps)
         view = View(*(each.index_select(0, steps) for each in self.view))
-        tracked = actor.track(self.episodes.user[group.to(device)], action, reward, lengths)
+        tracked = actor.track(self.episodes.user[group.to(device)], action, feedback, lengths)
         features = actor.features(tracked, view.context)
         return Minibatch(self, steps, features, actor.head.distribution(features, view))
 

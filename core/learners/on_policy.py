@@ -84,7 +84,9 @@ class OnPolicyLearner(Learner):
 
     def begin_epoch(self, epoch: int, lr_factor: float) -> None:
         super().begin_epoch(epoch, lr_factor)
-        self.world.set_rules(self.policy.head.begin_epoch(epoch, lr_factor))
+        if epoch == 1:
+            self.policy.head.warm_start(self.world)
+        self.policy.head.anneal(lr_factor)
 
     def collect(self) -> Collection:
         episodes = rollout(self.world, self.agent, self.world.draw_users(self.options.episode_per_collect))

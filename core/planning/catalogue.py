@@ -1,21 +1,25 @@
 """The planning reward in a catalogue."""
 
+import functools
+
 import torch
 from torch import Tensor
 
-from core.config.options import TAU_LIMITS, without_overexposure
+from core.config.options import TAU_LIMITS, CataloguePlan, without_overexposure
+from core.planning.belief import Belief
+from core.planning.population import Population
 from core.planning.reward import PlanningReward, RewardOptions
 from core.registry import CATALOGUE, PLANNING_REWARDS, option
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue.data import Log
-from environments.catalogue.world import CatalogueWorld, Exposure, MatrixReward
+from environments.catalogue.world import CatalogueWorld, Exposure
 
 REPEAT_LOSS = 0.35  # with `--gamma_exposure auto`, the least share of its reward that an exact repeat loses
 SHORT_TAU = 0.3  # turns; for logs that show no overexposure, so that little but an immediate repeat is punished
 LEAST_EVIDENCE = 0.02  # a fitted mean e below this counts as none
 
 
-class CatalogueRewardOptions(RewardOptions):
+class CatalogueRewardOptions(RewardOptions, CataloguePlan):
     tau: float | None = option(
         None, "time constant of overexposure, in turns; 0 is off; auto is the fitted one", **TAU_LIMITS
     )
@@ -37,42 +41,68 @@ class CatalogueRewardOptions(RewardOptions):
     shift_interest: bool = option(False, "subtract the lowest predicted interest", off="no_shift_interest")
 
 
-@torch.no_grad()
-def planned_exposure(model: VideoModel, options: CatalogueRewardOptions) -> Exposure | None:
+def planned_exposure(people: Population, options: CatalogueRewardOptions) -> Exposure | None:
     """The intervention, with `auto` settings taken from what stage 1 fitted."""
-    fitted = model.effect.summary()
+    fitted = people.model.effect.summary()
     evident = fitted["mean_exposure"] >= LEAST_EVIDENCE
     tau, weight, floor = options.tau, options.gamma_exposure, 0.0
     if tau is None:
         tau = fitted["tau"] / fitted["turn_seconds"] if evident else SHORT_TAU
     if weight is None:
         weight, floor = fitted["strength"] if evident else 0.0, REPEAT_LOSS / (1 - REPEAT_LOSS)
-    alpha, beta = model.effect.alpha[model.catalogue.env_users], model.effect.beta[model.catalogue.env_videos]
-    if not options.is_ab:
-        alpha, beta = torch.ones_like(alpha), torch.ones_like(beta)
-    return Exposure(tau, weight * alpha.clamp(min=0), beta.clamp(min=0), floor) if tau else None
+    alpha, beta = (
+        each.clamp(min=0) if options.is_ab else torch.ones_like(each) for each in (people.alpha, people.beta)
+    )
+    return Exposure(tau, weight * alpha, beta, floor) if tau else None
 
 
 @PLANNING_REWARDS.register("of planning")
 class CatalogueReward(PlanningReward[CatalogueWorld]):
+    """With `adapt`, a user's true taste is unknown, and each feedback is drawn from what is believed of it so far.
+
+    That is the same as drawing a user at the start. The reward is the feedback's expectation, which has less noise.
+    """
+
     kind = CATALOGUE
     Options = CatalogueRewardOptions
 
     def __init__(self, options: CatalogueRewardOptions, model: VideoModel, log: Log | None = None) -> None:
         super().__init__(options, model, log)
-        matrix, self.exposure, self.decay = model.matrix, planned_exposure(model, options), options.r_decay
-        if options.shift_interest or options.scale_interest:
-            matrix = matrix - matrix.min()
-        if options.scale_interest:
-            matrix = matrix / matrix.max().clamp(min=1e-12)
-        self.predicted = MatrixReward(matrix.clamp(min=0))
+        self.options, self.model = options, model
+        self.people = Population(model, options.new_users, options.adapt)  # what a policy may know
+        # Without `adapt`, planning has the model's own users, even if the policy is not told which.
+        self.simulated = self.people if options.adapt or not options.new_users else Population(model, use_tastes=False)
+        self.exposure = planned_exposure(self.people, options)
         if self.exposure:
             self.memory = max(self.memory, self.exposure.memory)
-        if self.decay < 1:
+        if options.r_decay < 1:
             self.memory = options.max_turn
 
+    @functools.cached_property
+    def _range(self) -> tuple[Tensor, Tensor]:
+        return self.model.matrix.min(), self.model.matrix.max()
+
+    def rescaled(self, interest: Tensor) -> Tensor:
+        if self.options.shift_interest or self.options.scale_interest:
+            interest = interest - self._range[0]
+        if self.options.scale_interest:
+            interest = interest / (self._range[1] - self._range[0]).clamp(min=1e-12)
+        return interest.clamp(min=0)
+
+    def decayed(self, reward: Tensor, recent: Tensor, candidates: Tensor) -> Tensor:
+        """`reward` and `candidates` are [episodes, candidates]."""
+        decay = self.options.r_decay
+        return reward * decay ** (recent.unsqueeze(1) == candidates.unsqueeze(2)).sum(2) if decay < 1 else reward
+
+    def begin(self, world: CatalogueWorld) -> None:
+        self.belief = Belief(self.people.variance[world.user]) if self.options.adapt else None
+
+    def _expected(self, world: CatalogueWorld, videos: Tensor) -> Tensor:
+        first_guess = self.simulated.in_world(world.user, videos)
+        return first_guess + self.belief.shift(self.people.factors[videos]) if self.belief else first_guess
+
     def interest(self, world: CatalogueWorld, action: Tensor) -> Tensor:
-        return self.predicted(world, action)
+        return self.rescaled(self._expected(world, action.unsqueeze(1)).squeeze(1))
 
     def overexposure(self, world: CatalogueWorld, action: Tensor) -> Tensor:
         if self.exposure is None:
@@ -80,5 +110,16 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
         return self.exposure(world, action.unsqueeze(1)).squeeze(1)
 
     def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
-        reward = super().__call__(world, action)
-        return reward * self.decay ** (world.recent == action.unsqueeze(1)).sum(1) if self.decay < 1 else reward
+        self._exposure = self.overexposure(world, action)  # `respond` needs it too
+        reward = self.satisfaction(self.interest(world, action) + self.bonus(world, action), self._exposure)
+        return self.decayed(reward.unsqueeze(1), world.recent, action.unsqueeze(1)).squeeze(1)
+
+    def respond(self, world: CatalogueWorld, action: Tensor, reward: Tensor) -> Tensor:
+        if not self.belief:
+            return reward
+        videos, damping = action.unsqueeze(1), 1 + self._exposure.unsqueeze(1)
+        factors, expected = self.people.factors[videos], self._expected(world, videos)
+        noise = self.people.noise(self.people.in_world(world.user, videos)) * damping.square()
+        surprise = torch.randn_like(noise) * (self.belief.variance(factors) + noise).sqrt()
+        self.belief.update(factors, surprise, noise)
+        return ((expected + surprise) / damping).squeeze(1)

@@ -7,11 +7,11 @@ from typing import ClassVar, Generic, cast
 
 from torch import Tensor
 
-from core.config.options import PlanOptions, without_overexposure
+from core.config.options import PlanOptions, RunOptions, without_overexposure
 from core.registry import PLANNING_REWARDS, REWARD_TERMS, Part, option
 from core.user_model.base import UserModel
 from environments.exits import W
-from environments.world import Reward
+from environments.world import Reward, SimulatedUsers
 from util.errors import UserError
 
 
@@ -42,7 +42,7 @@ def _term(name: str, options: RewardOptions, model: UserModel, log: object) -> R
     return cast(Reward, entry(model, log, options) if hasattr(entry, "Options") else entry(model, log))
 
 
-class PlanningReward(Part, ABC, Generic[W]):
+class PlanningReward(Part, SimulatedUsers, ABC, Generic[W]):
     """p / (1 + e), or max(p - e, 0), where p is interest plus any further terms."""
 
     Options: ClassVar[type[RewardOptions]]
@@ -61,12 +61,26 @@ class PlanningReward(Part, ABC, Generic[W]):
     def overexposure(self, world: W, action: Tensor) -> Tensor:
         """e, [episodes]. It is 0 for CIRS w/o CI."""
 
-    def __call__(self, world: W, action: Tensor) -> Tensor:
-        interest, exposure = self.interest(world, action), self.overexposure(world, action)
-        for weight, term in self.terms:
-            interest = interest + weight * term(world, action)
+    def bonus(self, world: W, action: Tensor) -> Tensor | float:
+        return sum((weight * term(world, action) for weight, term in self.terms), 0.0)
+
+    def satisfaction(self, interest: Tensor, exposure: Tensor) -> Tensor:
         return interest / (1 + exposure) if self.version == "v1" else (interest - exposure).clamp(min=0)
 
+    def __call__(self, world: W, action: Tensor) -> Tensor:
+        interest = self.interest(world, action) + self.bonus(world, action)
+        return self.satisfaction(interest, self.overexposure(world, action))
 
-def reward_class(kind: str) -> type[PlanningReward]:
-    return PLANNING_REWARDS.find("of planning", kind, PlanningReward)
+
+def planning_reward(options: RunOptions, model: UserModel, log: object = None) -> PlanningReward:
+    """The reward that a run plans on. For one that never planned it is the default, and online it has no overexposure.
+
+    Terms are made from the log, so without one they are left out.
+    """
+    cls: type[PlanningReward] = PLANNING_REWARDS.find("of planning", options.kind, PlanningReward)
+    if not isinstance(options, RewardOptions):
+        shared = {
+            name: value for name, value in vars(options).items() if name in ("env", "max_turn", "new_users", "adapt")
+        }
+        options = cls.Options(**shared, **({"tau": 0} if vars(options).get("online") else {}))
+    return cls(options if log is not None else options.changed(reward_terms=()), model, log)

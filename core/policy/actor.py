@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from core.config.options import RunOptions
+from core.config.options import CataloguePlan, RunOptions
+from core.planning.population import Population
+from core.planning.reward import PlanningReward
 from core.policy import packing
-from core.policy.encoders import IdEncoder, TaobaoEncoder
+from core.policy.encoders import Encoder, FactorEncoder, IdEncoder, TaobaoEncoder
 from core.policy.heads import Head, Sessions, View, orthogonal
 from core.policy.trackers import Cache, Tracker
 from core.registry import HEADS, TRACKERS, option
@@ -26,6 +28,17 @@ class Policy(nn.Module, ABC):
     @abstractmethod
     def agent(self, options: RunOptions) -> Agent:
         """For a test with these options."""
+
+    def connect(self, reward: PlanningReward) -> None:
+        """Called whenever a policy with a user model has been built or opened."""
+
+
+def _encoder(options: Tracker.Options, model: UserModel) -> Encoder:
+    if not (isinstance(options, CataloguePlan) and isinstance(model, VideoModel)):
+        return TaobaoEncoder(options.dim_model)
+    if options.encoder == "ids":
+        return IdEncoder(model.catalogue, options.dim_model)
+    return FactorEncoder(Population(model, options.new_users), options.dim_model)
 
 
 class Actor(Policy):
@@ -45,12 +58,23 @@ class Actor(Policy):
         self.readout = nn.Linear(width, options.dim_state)
         widths = (options.dim_state + head.context_width(options, model), *options.hidden_sizes)
         self.shared = nn.ModuleList(map(orthogonal, widths[:-1], widths[1:]))
-        self.encoder = IdEncoder(model.catalogue, width) if isinstance(model, VideoModel) else TaobaoEncoder(width)
+        self.encoder = _encoder(options, model)
+        self.anonymous = isinstance(options, CataloguePlan) and options.new_users
         self.head = head(options, model)
 
     def agent(self, options: RunOptions) -> "ActorAgent":
         assert isinstance(options, Actor.Options)
         return ActorAgent(self, greedy=options.is_greedy)
+
+    def connect(self, reward: PlanningReward) -> None:
+        self.head.connect(reward)
+
+    def told(self, user: Tensor) -> Tensor:
+        """What the policy is told of who the users are. With `--new_users`, they all look alike."""
+        return torch.zeros_like(user) if self.anonymous else user
+
+    def user_token(self, user: Tensor) -> Tensor:
+        return self.encoder.user_vector(self.told(user))
 
     def action_token(self, action: Tensor, reward: Tensor) -> Tensor:
         """sigmoid(W [r; a]) * a"""
@@ -64,7 +88,7 @@ class Actor(Policy):
         place = grid.starts.repeat(lengths) + turn  # [steps], in the flattened grid
 
         # A step's token is that of the step before it, or the user's at the first turn.
-        tokens = torch.cat((self.action_token(action, reward), self.encoder.user_vector(user)))  # [steps + episodes]
+        tokens = torch.cat((self.action_token(action, reward), self.user_token(user)))  # [steps + episodes]
         token_at, turn_at = np.zeros((2, math.prod(grid.shape)), np.int64)
         token_at[place], turn_at[place] = np.arange(steps) - 1, turn
         token_at[grid.starts] = steps + np.arange(episodes)
@@ -79,12 +103,11 @@ class Actor(Policy):
             hidden = layer(hidden).relu_()
         return hidden
 
-    def after(self, user: Tensor, action: Tensor, reward: Tensor) -> tuple[Tensor, View]:
+    def after(self, sessions: Sessions, action: Tensor, reward: Tensor) -> tuple[Tensor, View]:
         """The features and the head's view for the turn that follows a history [episodes, turns, ...]."""
-        sessions = self.head.begin(user, False)
         sessions.replay(action, reward)
         view = sessions.view(action.shape[1])
-        tokens = torch.cat((self.encoder.user_vector(user).unsqueeze(1), self.action_token(action, reward)), 1)
+        tokens = torch.cat((self.user_token(sessions.user).unsqueeze(1), self.action_token(action, reward)), 1)
         return self.features(self.tracker(tokens)[:, -1], view.context), view
 
 
@@ -104,17 +127,17 @@ class ActorAgent:
         self.actor, self.greedy, self.record = actor, greedy, record
 
     def begin(self, world: World, no_repeat: bool) -> None:
-        self.sessions: Sessions = self.actor.head.begin(world.user, no_repeat)
+        self.sessions: Sessions = self.actor.head.begin(self.actor.told(world.user), no_repeat)
         self.cache: Cache = {}
         self.decisions: list[Decision] = []
 
     def act(self, world: World, turn: Turn) -> Tensor:
         actor, episodes, rows = self.actor, len(world.user), world.rows
         if turn.number:
-            self.sessions.record(self.action, turn.last_reward)
-            token = actor.action_token(self.action, turn.last_reward)
+            self.sessions.record(self.action, turn.feedback)
+            token = actor.action_token(self.action, turn.feedback)
         else:
-            token = actor.encoder.user_vector(world.user)
+            token = actor.user_token(world.user)
         view = self.sessions.view(turn.number)
         features = actor.features(
             actor.tracker.step(token, turn.number, world.rules.max_turn, self.cache), view.context

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from core.config.options import PlanOptions
+from core.planning.reward import PlanningReward
 from core.policy.distributions import Distribution
 from core.registry import HEADS, Part, option
 from core.user_model.base import UserModel
-from environments.rules import Rules
+from environments.world import World
 
 
 def orthogonal(inputs: int, outputs: int, gain: float = 1) -> nn.Linear:
@@ -65,6 +66,12 @@ class Head(nn.Module, Part, ABC):
     def context_width(cls, options: Options, model: UserModel) -> int:
         return 0
 
+    def connect(self, reward: PlanningReward) -> None:
+        """For a head that consults the planning reward. Called whenever the policy is built or opened."""
+
+    def warm_start(self, world: World) -> None:
+        """Called once, before the first epoch, with the world that training will use."""
+
     @abstractmethod
     def begin(self, user: Tensor, no_repeat: bool) -> Sessions: ...
 
@@ -72,10 +79,14 @@ class Head(nn.Module, Part, ABC):
     def distribution(self, features: Tensor, view: View) -> Distribution:
         """From the last shared layer, [steps, hidden_sizes[-1]]."""
 
-    def begin_epoch(self, epoch: int, lr_factor: float) -> Rules:
-        """Returns the rules of this epoch's training episodes. Tests always use the real ones."""
-        return self.options
+    def anneal(self, lr_factor: float) -> None:
+        """Before each epoch: `lr_factor` is the share of the first learning rate that is left."""
 
-    def potential(self, user: Tensor, turns: int) -> Tensor:
-        """[episodes, turns]: a guess at the return from each turn on. The critic only has to learn what it misses."""
-        return torch.zeros(len(user), turns, device=user.device)
+    def potential(self, user: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """A guess at the return from each turn on, and what it expects its own guess to be a turn later.
+
+        The critic only has to learn what the guess misses. `context` is [episodes, turns, width]; both results are
+        [episodes, turns].
+        """
+        nothing = context.new_zeros(context.shape[:2])
+        return nothing, nothing

@@ -1,5 +1,7 @@
 """Bringing what an earlier release stored up to the current format. Files are migrated as they are read."""
 
+import torch
+
 from util.files import Stored
 from util.runs import FORMAT_VERSION, RunFolder
 from util.tensors import load_tensors
@@ -18,10 +20,14 @@ def _options_2(options: Stored) -> Stored:
         tuned = options["objective"] == "likelihood"
         added |= {
             "order_ties": True,
+            "warm_up": 0,
             **dict.fromkeys(("variational", "pool_tags", "log_duration", "log_effect"), tuned),
         }
     if "scale_interest" in options:
-        added["shift_interest"] = False
+        added |= {"shift_interest": False, "adapt": False, "encoder": "ids", "prior": "interest", "shortlist": 0}
+        added |= {"lag_gain": 5, "state_damping": 3}
+    if "caution" in options:
+        added |= {"confidence": 0, "noise": max(0.5, min(options["leave_threshold"], 3) / 5)}
     if options.get("repeat_per_collect") == 1:
         added["recompute_adv"] = 0  # it did nothing
     return options | added
@@ -36,7 +42,8 @@ def _policy_2(weights: Stored) -> Stored:
             return f"head.{_HEADS_OWN[first]}"
         return f"encoder.{name}" if first in _ENCODER else f"head.{name}" if first in _HEAD else name
 
-    return {renamed(name): value for name, value in weights.items()}
+    period = {"head.period": torch.tensor([len(weights["rota"])])} if "rota" in weights else {}
+    return {renamed(name): value for name, value in weights.items()} | period
 
 
 def _learner_2(trainer: Stored, policy: Stored) -> Stored:

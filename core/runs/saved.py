@@ -10,12 +10,15 @@ from core.config.options import FitOptions, RunOptions
 from core.config.scripts import Given, script_of
 from core.evaluation.testing import Player, always
 from core.learners.base import Learner
+from core.planning.reward import planning_reward
 from core.policy.actor import Policy
 from core.registry import LEARNERS, USER_MODELS
 from core.runs import migrations
 from core.runs.provenance import require_plugins, require_same_parts
+from core.runs.stored_log import StoredLog
 from core.tasks import Task, load_task
 from core.user_model.base import UserModel, unpack
+from environments.catalogue.data import Log
 from environments.sources import DEMO
 from util.compose import Choice
 from util.errors import UserError
@@ -83,6 +86,19 @@ class SavedRun:
         return unpack(self.checkpoint["user_model"], self.device) if self.checkpoint["user_model"] else None
 
     @functools.cached_property
+    def log(self) -> StoredLog:
+        if not self.folder.log.exists():
+            raise UserError(
+                f"{self.folder.path} has no {self.folder.log.name}, as runs of format 1 do not; train it again"
+            )
+        return StoredLog(self.folder)
+
+    def _log_for_terms(self) -> Log | None:
+        """Only a head whose prior is the planning reward consults the terms."""
+        options = vars(self.options)
+        return self.log.whole() if options.get("reward_terms") and options.get("prior") == "reward" else None
+
+    @functools.cached_property
     def policy(self) -> Policy | None:
         """None for a run of stage 1."""
         if "policy" not in self.checkpoint:
@@ -90,6 +106,8 @@ class SavedRun:
         with torch.random.fork_rng(devices=[]):  # building a network draws weights, which callers should not notice
             policy = build_policy(self.options, self.model)
         load_weights(policy, self.checkpoint["policy"], f"policy of {self.folder.path}")
+        if self.model:
+            policy.connect(planning_reward(self.options, self.model, self._log_for_terms()))
         return policy.to(self.device).eval().requires_grad_(False)
 
     def task(self, changes: Given) -> Task:

@@ -2,15 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from core.planning.catalogue import CatalogueReward
+from core.planning.outlook import Candidates, Outlook
+from core.planning.reward import planning_reward
 from core.policy.actor import Actor
 from core.policy.catalogue_heads import CatalogueHead
+from core.policy.encoders import FactorEncoder
+from core.policy.guided import GuidedHead, GuidedSessions
 from core.runs.saved import SavedRun
 from core.user_model.kuaishou import VideoModel
 from environments.rules import MAX_TURNS
@@ -18,8 +23,11 @@ from environments.VirtualTaobao.simulator import ACTION_WIDTH, USER_WIDTH
 from util.errors import UserError
 
 Id = int | str
-History = Sequence[tuple[Any, float]]  # (what was shown, its reward), oldest first
-_USERS_AT_ONCE = 512
+History = Sequence[tuple[Any, float]]  # (a video's id or Taobao's weights, its reward), oldest first
+Pool = Iterable[Id] | Literal["all"] | None
+_USERS_AT_ONCE = 32
+_SCORED_WHOLE = 4096  # more candidates than this are first narrowed down by the factors of tastes
+_RETRIEVED = 1024
 
 
 def _rewards(history: History) -> list[float]:
@@ -33,47 +41,142 @@ def _rewards(history: History) -> list[float]:
 
 
 class Recommender:
-    """A policy in a catalogue, or a static model, which ranks by predicted interest."""
+    """A policy in a catalogue, or a user model, which ranks by predicted interest."""
 
-    def __init__(self, model: VideoModel, actor: Actor | None) -> None:
-        self._catalogue, self._actor, self._interest = model.catalogue, actor, model.matrix
-        self.users: list[Id] = model.catalogue.env_user_ids.tolist()
-        self.videos: list[Id] = model.catalogue.env_video_ids[:-1].tolist()
+    def __init__(self, run: SavedRun, model: VideoModel, actor: Actor | None) -> None:
+        self._run, self._actor, self._catalogue = run, actor, (catalogue := model.catalogue)
+        head = actor.head if actor else None
+        reward = head.reward if isinstance(head, GuidedHead) else planning_reward(run.options, model)
+        assert isinstance(reward, CatalogueReward)
+        self._reward, self._people = reward, reward.people
+        # Embeddings of ids, and heads with an output for each video, know only the environment.
+        self._knows_all = not actor or (isinstance(head, GuidedHead) and isinstance(actor.encoder, FactorEncoder))
+        self.all_users: list[Id] = catalogue.user_ids[catalogue.all_users].tolist()
+        self.all_videos: list[Id] = catalogue.video_ids[catalogue.all_videos].tolist()
+        self.users, self.videos = (
+            self.all_users[: len(catalogue.env_users)],
+            self.all_videos[: len(catalogue.env_videos)],
+        )
+        if not self._knows_all:
+            self.all_users, self.all_videos = self.users, self.videos
+        self._number_of = catalogue.all_videos.argsort()  # from the log's numbers
+        catalogue.find("user", self.users[0])  # builds the index now, rather than in the first call
 
-    def recommend(self, user: Id, history: History = (), k: int = 1, *, repeats: bool = False) -> list[Id]:
-        """The `k` best videos for the next turn, best first. Those in `history` are left out unless `repeats`."""
-        return self.recommend_many([user], [history], k, repeats=repeats)[0]
+    @overload
+    def recommend(
+        self, user: Id | None, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
+        unseen: bool = False, scores: Literal[False] = False,
+    ) -> list[Id]: ...  # fmt: skip
 
-    @torch.inference_mode()
+    @overload
+    def recommend(
+        self, user: Id | None, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
+        unseen: bool = False, scores: Literal[True],
+    ) -> list[tuple[Id, float]]: ...  # fmt: skip
+
+    def recommend(self, user: Id | None, history: History = (), k: int = 1, **choices: Any) -> list[Any]:
+        """The `k` best videos for the next turn, best first. `user` is None for a new one.
+
+        Those in `history` are left out unless `repeats`, and with `unseen` so are those that the log has for the user.
+        `candidates` are ids, or "all"; None is the environment's. With `scores`, each comes as (video, score).
+        """
+        return self.recommend_many([user], [history], k, **choices)[0]
+
+    @torch.no_grad()
     def recommend_many(
-        self, users: Sequence[Id], histories: Sequence[History], k: int = 1, *, repeats: bool = False
-    ) -> list[list[Id]]:
+        self, users: Sequence[Id | None], histories: Sequence[History], k: int = 1, *, repeats: bool = False,
+        candidates: Pool = None, unseen: bool = False, scores: bool = False,
+    ) -> list[list[Any]]:  # fmt: skip
         """`recommend` for each user and history. The histories may differ in length."""
         if k < 1 or len(users) != len(histories):
             raise UserError("k must be at least 1, and there must be one history for each user")
-        find, batches = self._catalogue.find, defaultdict(list)
-        for place, (user, history) in enumerate(zip(users, histories, strict=True)):
-            rewards = _rewards(history)
-            shown = [find("video", video) for video, _ in history]
-            batches[len(shown), place // _USERS_AT_ONCE].append((place, find("user", user), shown, rewards))
-        answers: list[list[Id]] = [[] for _ in range(len(users))]
-        for batch in batches.values():
-            places, indices, actions, reward = zip(*batch, strict=True)
-            action = torch.tensor(actions, dtype=torch.long)
-            scores = self._scores(torch.tensor(indices), action, torch.tensor(reward))
-            if not repeats:
-                scores.scatter_(1, action, -torch.inf)
-            best = scores.topk(min(k, len(self.videos)))
-            for place, values, videos in zip(places, best.values.tolist(), best.indices.tolist(), strict=True):
-                answers[place] = [self.videos[v] for v, value in zip(videos, values, strict=True) if value > -math.inf]
+        pool, batches = self._pool(candidates), defaultdict(list)
+        for place, (name, history) in enumerate(zip(users, histories, strict=True)):
+            rewards, user = _rewards(history), self._user(name)
+            shown = [self._catalogue.find("video", video, self._knows_all) for video, _ in history]
+            batches[len(shown), bool(self._people.known[user])].append((place, user, shown, rewards))
+        answers: list[list[Any]] = [[] for _ in users]
+        for rows in batches.values():
+            for start in range(0, len(rows), _USERS_AT_ONCE):
+                places, numbers, actions, feedback = zip(*rows[start : start + _USERS_AT_ONCE], strict=True)
+                batch, action = torch.tensor(numbers), torch.tensor(actions, dtype=torch.long)
+                allowed = self._allowed(batch, action[:, :0] if repeats else action, pool, unseen)
+                videos, values = self._scores(batch, action, torch.tensor(feedback), pool, allowed, k)
+                best = values.topk(min(k, values.shape[1]))
+                ranked = zip(places, videos.gather(1, best.indices).tolist(), best.values.tolist(), strict=True)
+                for place, chosen, earned in ranked:
+                    pairs = [
+                        (self.all_videos[v], value)
+                        for v, value in zip(chosen, earned, strict=True)
+                        if value > -math.inf
+                    ]
+                    answers[place] = pairs if scores else [video for video, _ in pairs]
         return answers
 
-    def _scores(self, user: Tensor, action: Tensor, reward: Tensor) -> Tensor:
-        if self._actor is None:
-            return self._interest[user]
-        head = self._actor.head
-        assert isinstance(head, CatalogueHead)
-        return head.scores(*self._actor.after(user, action, reward))
+    def _user(self, name: Id | None) -> int:
+        if name is None and not (self._actor and self._actor.anonymous):
+            if not (self._knows_all and self._people.model.tastes):
+                raise UserError("this run cannot serve a new user; train one with the default head and encoder")
+            return self._people.stranger
+        return 0 if name is None else self._catalogue.find("user", name, self._knows_all)
+
+    def _pool(self, candidates: Pool) -> slice | Tensor:
+        if isinstance(candidates, str) and candidates != "all":
+            raise UserError('candidates are a list of ids, "all", or None for the environment\'s videos')
+        if candidates is None or isinstance(candidates, str):
+            return slice(len(self.videos if candidates is None else self.all_videos))
+        found = dict.fromkeys(self._catalogue.find("video", video, self._knows_all) for video in candidates)
+        return torch.tensor(list(found), dtype=torch.long)
+
+    def _allowed(self, user: Tensor, shown: Tensor, pool: slice | Tensor, unseen: bool) -> Tensor:
+        """[users, pool], bool."""
+        allowed = torch.ones(len(user), self._people.blank, dtype=torch.bool).scatter_(1, shown, False)
+        for row, number in enumerate(user.tolist() if unseen else ()):
+            if number != self._people.stranger:
+                allowed[row, self._number_of[self._run.log.videos_of(self._catalogue.all_users[number])]] = False
+        return allowed[:, pool]
+
+    def _retrieved(self, outlook: Outlook, videos: Tensor, pool: slice | Tensor, allowed: Tensor, k: int) -> Tensor:
+        """The places in the pool that the factors alone put first, which takes one product."""
+        people, z = self._people, self._people.coordinates[outlook.user]
+        z = z + outlook.belief.mean if outlook.belief else z
+        rough = torch.addmm(people.mean[pool], z, people.factors[pool].T) + outlook.bonus(videos)
+        count = min(max(_RETRIEVED, 2 * k), videos.shape[1])
+        return torch.from_numpy(rough.masked_fill_(~allowed, -torch.inf).numpy().argpartition(-count)[:, -count:])
+
+    def _scores(
+        self, user: Tensor, action: Tensor, reward: Tensor, pool: slice | Tensor, allowed: Tensor, k: int
+    ) -> tuple[Tensor, Tensor]:
+        """The videos that were scored and their scores, which are -inf for those that are not allowed."""
+        actor, people = self._actor, self._people
+        videos = torch.arange(people.blank)[pool].expand(len(user), -1)
+        user = actor.told(user) if actor else user
+        if actor and isinstance(actor.head, CatalogueHead):
+            values = actor.head.scores(*actor.after(actor.head.begin(user, False), action, reward))[:, pool]
+            return videos, values.masked_fill(~allowed, -torch.inf)
+
+        # A user model by itself adapts only to users whom it does not know.
+        adapt = self._reward.options.adapt if actor else not people.known[user[0]]
+        outlook = Outlook(self._reward, user, people.anywhere, adapt)
+        if actor:
+            head = actor.head
+            assert isinstance(head, GuidedHead)
+            tag_weights = head.tag_weights(*actor.after(GuidedSessions(head, outlook), action, reward))
+        else:
+            outlook.record(action, reward)
+        if videos.shape[1] > _SCORED_WHOLE and people.factors[0].any():
+            places = self._retrieved(outlook, videos, pool, allowed, k)
+            videos, allowed = videos.gather(1, places), allowed.gather(1, places)
+        tags, own_sets = torch.embedding(people.tags, videos).float(), torch.arange(videos.shape[1]).expand_as(videos)
+        scored = Candidates(
+            videos, outlook.first_guess(videos), torch.embedding(people.factors, videos), own_sets, tags
+        )
+        if actor:
+            assert isinstance(head, GuidedHead)
+            values = head.log_prior(outlook, scored) + (tags @ tag_weights.unsqueeze(2)).squeeze(2)
+        else:
+            values = outlook.interest(scored)
+        return videos, values.masked_fill(~allowed, -torch.inf)
 
 
 class Ranker:
@@ -85,19 +188,21 @@ class Ranker:
     @torch.inference_mode()
     def recommend(self, user: Sequence[float], history: History = ()) -> np.ndarray:
         """The next page's 27 ranking weights, for a user's 88 features and their earlier (weights, clicks)."""
-        reward = torch.tensor([_rewards(history)])
+        reward, head = torch.tensor([_rewards(history)]), self._actor.head
         if np.shape(user) != (USER_WIDTH,) or any(np.shape(weights) != (ACTION_WIDTH,) for weights, _ in history):
             raise UserError(f"a user is {USER_WIDTH} features, and a page is {ACTION_WIDTH} weights")
         action = torch.tensor(np.array([weights for weights, _ in history], np.float32)).view(1, -1, ACTION_WIDTH)
-        features, view = self._actor.after(torch.tensor(np.array([user], np.float32)), action, reward)
-        return self._actor.head.distribution(features, view).mode()[0].clamp(-1, 1).numpy()
+        sessions = head.begin(torch.tensor(np.array([user], np.float32)), False)
+        return sessions.action(head.distribution(*self._actor.after(sessions, action, reward)).mode())[0].numpy()
 
 
 def serve(run: SavedRun) -> Recommender | Ranker:
     if not run.is_trained:
         raise run.unfinished()
-    if isinstance(run.model, VideoModel) and isinstance(run.policy, Actor | None):
-        return Recommender(run.model, run.policy)
-    if isinstance(run.policy, Actor):
-        return Ranker(run.policy)
+    policy = run.policy
+    if isinstance(run.model, VideoModel):
+        if policy is None or (isinstance(policy, Actor) and isinstance(policy.head, CatalogueHead | GuidedHead)):
+            return Recommender(run, run.model, policy)
+    elif isinstance(policy, Actor):
+        return Ranker(policy)
     raise UserError(f"{run.folder.path}: only policies with a state tracker, and a catalogue's user models, are served")

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 import torch
 from torch import Tensor
 
-from core.config.options import PlanOptions
-from core.config.scripts import script_of
 from core.evaluation.testing import begin_test
-from core.planning.reward import RewardOptions, reward_class
+from core.planning.catalogue import CatalogueReward
+from core.planning.reward import PlanningReward, planning_reward
 from core.runs.saved import SavedRun
 from core.tasks import CatalogueTask, Task
 from core.user_model.kuaishou import VideoModel
@@ -31,11 +31,9 @@ def _model_view(run: SavedRun, task: Task, user: Tensor, actions: Tensor) -> lis
     """What the user model makes of each turn, found by replaying the session in the planning environment."""
     if not isinstance(run.model, VideoModel | ClickModel):
         return [{} for _ in actions]
-    options = task.options
-    if not isinstance(options, RewardOptions):  # the run never planned, so take the default intervention
-        options = script_of(options.env, PlanOptions.stage).resolve({"env": options.env, "max_turn": options.max_turn})
-    assert isinstance(options, RewardOptions)
-    reward = reward_class(options.kind)(options.changed(reward_terms=()), run.model, task.log)
+    reward = planning_reward(task.options, run.model)
+    if isinstance(reward, CatalogueReward):  # the replay's feedback is simulated, so it must revise nothing
+        reward = cast(PlanningReward, CatalogueReward(reward.options.changed(adapt=False), reward.model))
     world, turns = task.world(reward=reward), []
     world.reset(user)
     for action in actions.split(1):

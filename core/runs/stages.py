@@ -9,7 +9,7 @@ from core.config.options import FitOptions, RunOptions
 from core.evaluation.fit_quality import fit_quality
 from core.evaluation.testing import Player, always
 from core.learners.base import Learner, Method, UserModelChoice
-from core.planning.reward import RewardOptions, reward_class
+from core.planning.reward import RewardOptions, planning_reward
 from core.registry import LEARNERS, METHODS
 from core.runs.saved import SavedRun, build_policy
 from core.tasks import Task, load_task
@@ -42,6 +42,9 @@ class Stage(Protocol):
 
     def state(self) -> Stored:
         """For the checkpoint."""
+
+    def conclude(self) -> None:
+        """After the last epoch."""
 
     def extras(self) -> Stored:
         """For `result.json`."""
@@ -81,6 +84,9 @@ class UserModelStage:
     def state(self) -> Stored:
         return self.fitter.state()
 
+    def conclude(self) -> None:
+        self.model.conclude(self.task.log)
+
     def extras(self) -> Stored:
         return fit_quality(self.task, self.model)
 
@@ -117,15 +123,18 @@ class PolicyStage:
 
     def __init__(self, options: Learner.Options, device: torch.device, source: SavedRun | None) -> None:
         self.task = task = source.task_on_same_data(options) if source else load_task(options, device)
-        self.packed: Stored | None = source.checkpoint["user_model"] if source else None
         self.model = source.model if source else None
+        if self.model:
+            self.model.conclude(task.log)  # models of format 1 have not been
+        self.packed = self.model.pack() if self.model else None
         reseed(options.seed, "weights")
         self.policy = build_policy(options, self.model).to(device)
-        reward = None  # the true one
-        if isinstance(options, RewardOptions) and self.model:
-            reward = reward_class(options.kind)(options, self.model, task.log)
+        reward = planning_reward(options, self.model, task.log) if self.model else None
+        if reward:
+            self.policy.connect(reward)
+        world = task.world(reward=reward if isinstance(options, RewardOptions) else None)  # or else online
         learner = LEARNERS.find(options.algorithm, options.kind, Learner)
-        self.learner = learner(options, self.policy, task.world(reward=reward), task.log).to(device)
+        self.learner = learner(options, self.policy, world, task.log).to(device)
         if source and "policy" in source.checkpoint:
             self.learner.restore(source.checkpoint["trainer"])
 
@@ -141,6 +150,9 @@ class PolicyStage:
 
     def state(self) -> Stored:
         return {"user_model": self.packed, "policy": dict(self.policy.state_dict()), "trainer": self.learner.state()}
+
+    def conclude(self) -> None:
+        pass
 
     def extras(self) -> Stored:
         return {}

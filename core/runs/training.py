@@ -17,6 +17,7 @@ from core.runs.curves import draw_curves
 from core.runs.provenance import provenance
 from core.runs.saved import SavedRun
 from core.runs.stages import PolicyStage, Stage, UserModelStage, open_user_model
+from core.runs.stored_log import save_log
 from util.compute import choose_device, reseed
 from util.errors import UserError
 from util.files import Stored, write_json
@@ -87,6 +88,8 @@ class _Training:
                 bar.update()
 
     def finish(self) -> None:
+        self.stage.conclude()
+        self.save()
         scores, played = self.tester.final_test(self.stage.player(), self.stage.model)
         result = {**scores, **self.stage.extras(), "epochs": len(self.records)}
         self.tester.save_episodes(self.folder.episodes, played)
@@ -164,6 +167,7 @@ def train(script: Script, given: Given, say: Callable[[str], object], user_model
             **provenance(plugins, script.compose(options.plain()).parts, earlier),
             "options": {**options.plain(), "data": source.path},
         }
+        save_log(folder, stage.task)
         write_json(folder.config, config)
         training.train()
         training.finish()

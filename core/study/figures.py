@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from core.evaluation.yardsticks import GREEDY, ORACLE, RANDOM
+from core.evaluation.yardsticks import GREEDY, MYOPIC, ONE_LIST, ORACLE, RANDOM
 from core.runs.saved import SavedRun
 from core.study.experiments import ABLATION, CIRS
 from core.study.results import Group, Row, interval
@@ -16,9 +16,9 @@ from environments.rules import KUAISHOU
 from util.plots import literal, new_figure
 
 _COLOURS = {
-    CIRS: "#d55e00", ABLATION: "#0072b2", GREEDY: "black", ORACLE: "0.45", RANDOM: "0.7", "DeepFM": "#009e73",
-    "IPS": "#cc79a7", "PD": "#e69f00", "DICE": "#56b4e9", "UCB": "#8c564b", "epsilon-greedy": "#7b3294",
-    "MLP": "#8fb400",
+    CIRS: "#d55e00", ABLATION: "#0072b2", GREEDY: "black", ORACLE: "0.45", RANDOM: "0.7", ONE_LIST: "#a6761d",
+    MYOPIC: "#1b4e37", "DeepFM": "#009e73", "IPS": "#cc79a7", "PD": "#e69f00", "DICE": "#56b4e9", "UCB": "#8c564b",
+    "epsilon-greedy": "#7b3294", "MLP": "#8fb400",
 }  # fmt: skip
 
 

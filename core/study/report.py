@@ -30,7 +30,8 @@ tr:nth-child(even) { background: #f5f5f5 }
 _INTRODUCTION = (
     "Cells are means over seeds with 95% Student intervals, from the final test at the end of training, unless they say"
     ' "all epochs". Rule-aware greedy takes the user model\'s best choice among those that will not trigger the exit'
-    " rule. Oracle does the same with the true rewards. Both are told the exit rule, and under FB both repeat videos."
+    " rule. One list does the same with the log's item means, Myopic with the planning reward, and Oracle with the true"
+    " rewards. All are told the exit rule, and under FB they repeat videos."
 )
 
 

@@ -24,6 +24,7 @@ class NetworkOptions(FitOptions):
 @TAOBAO_MODELS.holds
 class UserModel(nn.Module, Part, ABC, Generic[L]):
     Options: ClassVar[type[FitOptions]] = FitOptions
+    steps = 0  # that training has taken
 
     def __init__(self, options: FitOptions) -> None:
         super().__init__()
@@ -61,6 +62,12 @@ class UserModel(nn.Module, Part, ABC, Generic[L]):
         """Make a trained model ready for use. Its weights must not change afterwards."""
         return self.eval().requires_grad_(False)
 
+    def conclude(self, log: L) -> None:
+        """Once trained and frozen: fit whatever else planning needs, unless that has been done."""
+
+    def restore(self, packed: Stored) -> None:
+        load_weights(self, packed["weights"], f"user model {self.options.user_model_name}")
+
     def pack(self) -> Stored:
         """The model as tensors and plain values."""
         weights = {name: value.to("cpu", copy=True) for name, value in self.state_dict().items()}
@@ -81,5 +88,5 @@ def unpack(packed: Stored, device: torch.device) -> UserModel:
     options = cls.Options(**{name: value for name, value in stored.items() if name in cls.Options.specs})
     with torch.random.fork_rng(devices=[]):
         model = cls.from_setup(options, packed["setup"])
-    load_weights(model, packed["weights"], f"user model {stored['user_model_name']}")
+    model.restore(packed)
     return model.to(device).freeze()

@@ -136,6 +136,15 @@ class Effect(nn.Module):
         rows["sum"] = torch.from_numpy(sums).to(self.user.device)
         self.mean_sum.fill_(float(sums.mean()))
 
+    @torch.no_grad()
+    def of_log(self, log: Log) -> np.ndarray:
+        """The fitted e of each row."""
+        if "tau" not in (fitted := self.summary()):
+            return np.zeros(len(log.user), np.float32)
+        sums = log_exposure(log, self.catalogue.tags, fitted["tau"], self.options.order_ties)[0]
+        alpha, beta = (each.clamp(min=0).cpu().numpy() for each in (self.alpha, self.beta))
+        return fitted["strength"] * alpha[log.user] * beta[log.video] * sums
+
     def forward(self, batch: Rows) -> Tensor | float:
         if "sum" not in batch:
             return 0.0

@@ -15,6 +15,7 @@ TAG_SLOTS = 4  # the most tags that a video of KuaiRec has
 class FieldOptions(NetworkOptions):
     feature_dim: int = option(8, "width of the embeddings", low=1, high=1024)
     variational: bool = option(True, "embeddings are Gaussian beliefs with a fitted prior", off="no_variational")
+    warm_up: int = option(200, "steps in which the pull of that prior grows from 0", low=0)
     pool_tags: bool = option(True, "a video's tags are one field, not one each", off="no_pool_tags")
     log_duration: bool = option(True, "read a duration as its standardised logarithm", off="no_log_duration")
 

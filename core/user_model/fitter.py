@@ -59,6 +59,7 @@ class Fitter(Generic[L]):
         for group in self.optimizer.param_groups:
             group["lr"] = group["first_lr"] * 0.5 ** (self.steps / half_life)
         self.optimizer.zero_grad()
+        self.model.steps = self.steps
         loss = self.model.loss(batch)
         loss.backward()
         if self.options.l2_reg_dnn:  # the gradient of l2 * sum(w^2), without a graph for it

@@ -15,6 +15,7 @@ from core.user_model.base import Rows, UserModel
 from core.user_model.effect import Effect, EffectOptions
 from core.user_model.fields import FieldOptions, Fields
 from core.user_model.negatives import Negatives
+from core.user_model.tastes import Tastes, fit_tastes
 from environments.catalogue.data import Catalogue, Log
 from util.errors import UserError, notice
 from util.files import Stored
@@ -78,6 +79,7 @@ class VideoModel(UserModel[Log]):
 
     options: Options
     top: Tensor  # the log's largest reward
+    tastes: Tastes | None = None  # fitted when training has ended
 
     def __init__(self, options: Options, catalogue: Catalogue) -> None:
         super().__init__(options)
@@ -97,6 +99,22 @@ class VideoModel(UserModel[Log]):
 
     def setup(self) -> Stored:
         return self.catalogue.plain()
+
+    def pack(self) -> Stored:
+        return super().pack() | ({"tastes": self.tastes._asdict()} if self.tastes else {})
+
+    def restore(self, packed: Stored) -> None:
+        super().restore(packed)
+        self.tastes = Tastes(**packed["tastes"]) if "tastes" in packed else None
+
+    def conclude(self, log: Log) -> None:
+        def grid(users: Tensor, videos: Tensor) -> Tensor:
+            members = (each.grid(users.to(self.device), videos.to(self.device), self.link) for each in self.members)
+            return functools.reduce(torch.add, members).div_(len(self.members)).cpu()
+
+        if self.tastes is None:
+            counts = len(self.catalogue.user_ids), len(self.catalogue.video_ids)
+            self.tastes = fit_tastes(grid, self.effect.of_log, log, *counts)
 
     def learning_rate(self, parameter: str) -> float:
         return self.options.lr if "network" in parameter else self.options.embedding_lr
@@ -164,10 +182,12 @@ class VideoModel(UserModel[Log]):
 
     def loss(self, batch: Rows) -> Tensor:
         losses, penalty = [], self.effect.penalty(batch, self.log_rows)
+        # At full strength from the start, the prior can switch embeddings off before they have found what they are for.
+        warmth = min(1, (self.steps + 1) / (self.options.warm_up + 1))
         for member in self.members:
             outputs, batch = self.score(member, batch)
             expected = self.expected(self.link(outputs), batch)
-            priors = penalty + member.fields.divergence() / self.log_rows
+            priors = penalty + warmth * member.fields.divergence() / self.log_rows
             fit = self.row_losses(member, batch, outputs, expected).mean()
             losses.append(fit + self._dispersion(expected, batch["reward"]) * priors)
         return torch.stack(losses).mean()

@@ -1,5 +1,6 @@
 """The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
 
+import functools
 from typing import Self, cast
 
 import torch
@@ -14,6 +15,7 @@ from core.user_model.stacked import StackedNets
 from environments.overexposure import over_sessions
 from environments.VirtualTaobao.log import PAGE, TaobaoLog
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, OBSERVATION_WIDTH, USER_WIDTH
+from util.compute import stream
 
 _INPUTS = OBSERVATION_WIDTH + ACTION_WIDTH
 _FAVOURITES = 64
@@ -145,3 +147,25 @@ class ClickModel(UserModel[TaobaoLog]):
         stacked = self.stacked
         each = _mean_clicks(stacked(inputs)) if stacked else torch.stack([member(inputs) for member in self.members])
         return each.mean(0).lerp(each.amin(0), pessimism).clamp(0, MAX_CLICKS)
+
+    @functools.cached_property
+    def _lead_spread(self) -> Tensor:
+        """[clicks, clicks]: the deviation of one logit less another, over uniform actions."""
+        assert self.stacked
+        actions = torch.rand(2048, ACTION_WIDTH, generator=stream(0, "lead spread")).to(self.device) * 2 - 1
+        logits = self.stacked(F.pad(actions, (OBSERVATION_WIDTH, 0)) * self.scale).mean(0)
+        return (logits.unsqueeze(1) - logits).std(2).clamp(min=1e-6)
+
+    def doubted_interest(self, observation: Tensor, action: Tensor, pessimism: float, confidence: float) -> Tensor:
+        """`interest`, with each lead of the likeliest number of clicks counted as `confidence` times its deviations.
+
+        The softmax itself is sure of a full page almost everywhere beyond the log, and surest about the rarest numbers
+        of clicks, of which it has seen least. This keeps a slope towards the middle of the region that earns most.
+        """
+        if not (confidence and self.stacked):
+            return self.interest(observation, action, pessimism)
+        logits = self.stacked(torch.cat((observation, action), 1) * self.scale)  # [members, clicks, rows]
+        likeliest = logits.mean(0).argmax(0)
+        lead = logits.gather(1, likeliest.expand(len(logits), 1, -1)) - logits
+        each = _mean_clicks(-confidence * lead / self._lead_spread[likeliest].T)
+        return each.mean(0).lerp(each.amin(0), pessimism)

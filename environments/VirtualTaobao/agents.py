@@ -15,13 +15,13 @@ def uniform_actions(count: int, device: torch.device) -> Tensor:
 
 
 class WeightAgent:
-    """Plays `choose(world)`, or with probability `epsilon` a uniform action."""
+    """Plays `choose(world)`, or with probability `epsilon` a uniform action. `choose` sees `memory` turns back."""
 
-    def __init__(self, choose: Callable[[TaobaoWorld], Tensor] | None, epsilon: float = 0) -> None:
-        self.choose, self.epsilon = choose, epsilon
+    def __init__(self, choose: Callable[[TaobaoWorld], Tensor] | None, epsilon: float = 0, memory: int = 0) -> None:
+        self.choose, self.epsilon, self.memory = choose, epsilon, memory
 
     def begin(self, world: TaobaoWorld, no_repeat: bool) -> None:
-        pass
+        world.remember(self.memory)
 
     def act(self, world: TaobaoWorld, turn: Turn) -> Tensor:
         uniform = uniform_actions(len(world.user), world.device)

@@ -29,22 +29,22 @@ class NearRecent(ExitRule["TaobaoWorld"]):
 
     def __init__(self, options: DistanceOptions, world: "TaobaoWorld") -> None:
         super().__init__(options, world)
-        self.memory = self.lags = options.num_leave_compute
+        self.memory = options.num_leave_compute
         self.spacing = self.threshold = options.leave_threshold
 
     def is_near(self, distances: Tensor) -> Tensor:
         return distances < self.threshold
 
     def leaves(self, world: "TaobaoWorld", candidates: Tensor) -> Tensor:
-        return self.is_near(world.distances(candidates, self.lags)).any(1)
+        return self.is_near(world.distances(candidates, self.memory)).any(1)
 
     def why(self, world: "TaobaoWorld", action: Tensor) -> str:
-        distance, lag = world.distances(action.unsqueeze(1), self.lags)[0, :, 0].min(0)
+        distance, lag = world.distances(action.unsqueeze(1), self.memory)[0, :, 0].min(0)
         return f"the weights were {distance:.2f} from those of turn {int(world.turn) - 1 - int(lag)}"
 
     def caveat(self, world: "TaobaoWorld") -> str | None:
-        if not self.lags or not self.is_near(torch.tensor(0.0)):
-            return f"can never fire with --num_leave_compute {self.memory} and --leave_threshold {self.threshold:g}"
+        if not self.memory or not self.is_near(torch.tensor(0.0)):
+            return f"can never fire when it looks at {self.memory} turns with --leave_threshold {self.threshold:g}"
         if self.is_near(torch.tensor(_DIAMETER)):
             return f"always fires, because no two actions are more than {_DIAMETER:.2f} apart"
         return None
@@ -56,7 +56,7 @@ class PublishedNearRecent(NearRecent):
 
     def __init__(self, options: DistanceOptions, world: "TaobaoWorld") -> None:
         super().__init__(options, world)
-        self.lags -= 1
+        self.memory -= 1
 
     def is_near(self, distances: Tensor) -> Tensor:
         return distances <= self.threshold

@@ -35,17 +35,27 @@ class Catalogue:
         return np.append(self.video_ids[self.env_videos], "" if self.video_ids.dtype.kind == "U" else -1)
 
     @functools.cached_property
+    def all_users(self) -> np.ndarray:
+        """The environment's users, then the log's others. So a world's numbers go on, for serving, past its own."""
+        return np.append(self.env_users, np.setdiff1d(np.arange(len(self.user_ids)), self.env_users))
+
+    @functools.cached_property
+    def all_videos(self) -> np.ndarray:
+        return np.append(self.env_videos, np.setdiff1d(np.arange(len(self.video_ids)), self.env_videos))
+
+    @functools.cached_property
     def _positions(self) -> dict[str, dict[str, int]]:
-        ids = {"user": self.env_user_ids, "video": self.env_video_ids[:-1]}
+        ids = {"user": self.user_ids[self.all_users], "video": self.video_ids[self.all_videos]}
         return {kind: {str(name): index for index, name in enumerate(each.tolist())} for kind, each in ids.items()}
 
-    def find(self, kind: str, name: object) -> int:
-        """The index in the environment of the "user" or "video" with this id."""
+    def find(self, kind: str, name: object, anywhere: bool = False) -> int:
+        """The world's number of the "user" or "video" with this id. With `anywhere`, it may be outside the world."""
         positions = self._positions[kind]
-        if str(name) not in positions:
-            examples = ", ".join(list(positions)[:3])
-            raise UserError(f"unknown {kind} {name!r}: the environment has {len(positions):,}, such as {examples}")
-        return positions[str(name)]
+        count = len(positions if anywhere else self.env_users if kind == "user" else self.env_videos)
+        if (position := positions.get(str(name), count)) >= count:
+            examples, place = ", ".join(list(positions)[: min(3, count)]), "data" if anywhere else "environment"
+            raise UserError(f"unknown {kind} {name!r}: the {place} has {count:,}, such as {examples}")
+        return position
 
     @functools.cached_property
     def env_tags(self) -> torch.Tensor:

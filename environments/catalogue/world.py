@@ -53,10 +53,16 @@ class Exposure:
         # Both factors are taken relative to an exact repeat, whose S = exp(-1 / tau) may underflow.
         self.user_weight, self.video_weight = user_weight * math.exp(-1 / tau), video_weight
 
+    def sums(self, distances: Tensor) -> Tensor:
+        """From [episodes, lags, candidates] to S, relative to that of an exact repeat."""
+        return overexposure.over_turns(distances, self.tau, offset=1)
+
+    def weights(self, user: Tensor, candidates: Tensor) -> Tensor:
+        return (self.user_weight[user].unsqueeze(1) * self.video_weight.take(candidates)).clamp(min=self.floor)
+
     def __call__(self, world: CatalogueWorld, candidates: Tensor) -> Tensor:
         """e if each of [episodes, candidates] were shown next."""
-        weight = self.user_weight[world.user].unsqueeze(1) * self.video_weight[candidates]
-        return weight.clamp(min=self.floor) * overexposure.over_turns(world.distances(candidates), self.tau, offset=1)
+        return self.weights(world.user, candidates) * self.sums(world.distances(candidates))
 
 
 class MatrixReward:

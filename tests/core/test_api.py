@@ -38,7 +38,9 @@ def model(runs, tmp_path, monkeypatch):
 
 def test_fit_plan_and_evaluate(tmp_path, videos, capsys):
     torch.manual_seed(0)
-    policy = api.plan(api.fit(KUAISHOU, data=Path(videos), epoch=np.int64(1), out=tmp_path, no_ab=True), **SHORT)
+    policy = api.plan(
+        api.fit(KUAISHOU, data=Path(videos), epoch=np.int64(1), out=tmp_path, no_ab=True), batch_size=50, **SHORT
+    )
     scores = api.evaluate(policy, max_turn=10)
     assert policy.path == tmp_path / KUAISHOU / "CIRS" / "CIRS" and not capsys.readouterr().out
     assert list(scores.columns[:4]) == ["method", "protocol", "R_tra", "len_tra"]
@@ -172,7 +174,7 @@ def test_a_plugins_exit_rule_is_obeyed_by_the_yardsticks(runs, videos, shop, env
             return disliked.expand(len(world.user), -1)
 
     scores = api.evaluate(runs / env / "CIRS" / "CIRS", exit_rule="picky", protocol="FB").set_index("method").len_tra
-    assert scores["Random"] < 2 and scores["Rule-aware greedy"] == scores["Oracle"] == 12
+    assert scores["Random"] < 2 and scores["Rule-aware greedy"] == scores["Myopic"] == scores["Oracle"] == 12
     environment = gymnasium.make(env, data=videos if env == KUAISHOU else shop, exit_rule="picky")
     environment.reset()
     assert environment.step(1 if env == KUAISHOU else -np.ones(27, "f"))[2]

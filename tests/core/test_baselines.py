@@ -158,7 +158,7 @@ def test_dorl_plans_on_plain_deepfms_with_its_lowest_reward_at_zero(tmp_path, vi
     reward, mean = stage.learner.world.reward, stage.model.matrix
     (first, variance), (second, entropy) = reward.terms
     assert (first, second, reward.exposure, len(stage.model.members)) == (0.05, 5, None, 5)
-    assert torch.equal(reward.predicted.matrix, mean - mean.min()) and mean.min() > 0
+    assert torch.equal(reward.rescaled(mean), mean - mean.min()) and mean.min() > 0
     assert variance.matrix.min() == 0 and [float(values.min()) for _, values in entropy.tables] == [0, 0]
 
     api.fit(KUAISHOU, **fit, tau=60)

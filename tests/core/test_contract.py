@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from core import api
-from core.baselines import search
 from core.evaluation.metrics import Metric
 from core.learners.base import Learner
 from core.learners.on_policy import OnPolicyLearner
+from core.planning import search
 from core.policy.trackers import Tracker
 from core.registry import CATALOGUE, EXIT_RULES, LEARNERS, METRICS, REGISTRIES, TRACKERS, WEIGHTS
 from core.runs.contract import BrokenContract
@@ -29,7 +29,7 @@ def parts():
 
 @pytest.mark.parametrize(("registry", "name", "kind"), list(parts()))
 def test_built_in_parts(registry, name, kind, videos, shop, monkeypatch):
-    monkeypatch.setattr(search, "_STEPS", 2)  # Taobao's yardsticks are tested elsewhere
+    monkeypatch.setattr(search, "_STEPS", 4)  # Taobao's yardsticks are tested elsewhere
     env, data = (TAOBAO, shop) if kind == WEIGHTS else (KUAISHOU, videos)
     assert api.check_part(registry, name, env, data=data, max_turn=3) is None
 

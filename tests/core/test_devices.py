@@ -8,7 +8,7 @@ import torch
 from helpers import KUAISHOU_PLAN, ROOT, TAOBAO_PLAN, stage_of
 from torch.overrides import TorchFunctionMode
 
-from core.planning.reward import reward_class
+from environments.catalogue.data import Catalogue
 from environments.rollout import rollout
 
 META = torch.device("meta")
@@ -31,17 +31,32 @@ class OnTheDevice(TorchFunctionMode):
         return function(*arguments, **(keywords or {}))
 
 
+def move(value, seen):
+    """Every tensor that our objects can reach, to the `meta` device."""
+    if torch.is_tensor(value) or isinstance(value, torch.device):
+        return value.to(META) if torch.is_tensor(value) else META
+    if type(value) is tuple:
+        return tuple(move(each, seen) for each in value)
+    is_ours = type(value).__module__.startswith(("core.", "environments.")) and not isinstance(value, Catalogue | tuple)
+    if is_ours and id(value) not in seen:
+        seen.add(id(value))
+        if isinstance(value, torch.nn.Module):
+            for child in value.to(META).children():
+                move(child, seen)
+        vars(value).update({name: move(each, seen) for name, each in vars(value).items()})
+    return value
+
+
 @BOTH
-def test_rollouts_never_wait_for_the_host(runs, cls, recipe, monkeypatch):
+def test_rollouts_never_wait_for_the_host(runs, cls, recipe):
     """On the `meta` device, whose tensors have no values."""
     stage = stage_of(runs, cls, recipe=recipe, max_turn=3)
+    stage.learner.collect()  # tables that are made on first use read values
     task = type(stage.task)(stage.task.options, META)
-    model = stage.model.to(META)
-    if cls is KUAISHOU_PLAN:
-        model.matrix = model.matrix.to(META)
-        monkeypatch.setattr(model.effect, "summary", lambda: {"mean_exposure": 0})
-    stage.policy.to(META)
-    for world in (task.world(), task.world(reward=reward_class(cls.kind)(task.options, model))):
+    reward = stage.learner.world.reward
+    move(stage.policy, set())
+    move(reward, set())
+    for world in (task.world(), task.world(reward=reward)):
         with OnTheDevice():
             episodes = rollout(world, stage.learner.agent, world.draw_users(4))
         assert episodes.reward.device == META and episodes.reward.shape == (4, 3)

@@ -64,7 +64,7 @@ def test_a_subclasss_forward_is_what_acts_and_learns(runs):
     stage.policy.tracker = Squashed(stage.task.options)
     episodes, collection = collect(stage)
     lengths = episodes.length.numpy()
-    tracked = stage.policy.track(episodes.user, collection.action, collection.reward, lengths)
+    tracked = stage.policy.track(episodes.user, collection.action, collection.feedback, lengths)
     assert tracked.min() > 0
     assert torch.allclose(stage.policy.features(tracked, collection.view.context), collection.features, atol=1e-4)
 
@@ -120,14 +120,16 @@ def test_advantages_by_hand(runs, cls):
 
 
 def test_shaping_moves_every_return_by_a_constant_of_the_user(runs):
-    stage = stage_of(runs, KUAISHOU_PLAN)
+    stage = stage_of(runs, KUAISHOU_PLAN, adapt=False)
     episodes, collection = collect(stage)
     discounts = stage.task.options.gamma ** torch.arange(12.0)
     shaped = [
         each.float() @ discounts[: len(each)] for each in collection.shaped_reward.split(collection.lengths.tolist())
     ]
     real = episodes.reward @ discounts[: episodes.reward.shape[1]]
-    assert torch.stack(shaped) == approx(real - stage.policy.head.potential(episodes.user, 1)[:, 0], abs=1e-3)
+    assert torch.stack(shaped) == approx(
+        real - stage.policy.head.potential(episodes.user, torch.ones(len(real), 1, 1))[0][:, 0], abs=1e-3
+    )
 
 
 def test_distributions_agree_with_torchs():
@@ -176,18 +178,21 @@ def test_choosing_among_sets_ranks_like_choosing_among_videos():
 @pytest.mark.parametrize(
     ("cls", "given", "share"),
     [
-        (KUAISHOU_PLAN, {}, 0.9),
-        (KUAISHOU_PLAN, {"algorithm": "a2c", "tracker": "gru"}, 0.9),
-        (KUAISHOU_PLAN, {"algorithm": "reinforce", "tracker": "average"}, 0.9),
+        (KUAISHOU_PLAN, {"tau": 0}, 0.97),
+        (KUAISHOU_PLAN, {"algorithm": "a2c", "tracker": "gru", "tau": 0}, 0.95),
+        (KUAISHOU_PLAN, {"algorithm": "reinforce", "tracker": "average", "tau": 0}, 0.95),
         (KUAISHOU_PLAN, {"online": True, "recompute_adv": 1, "dual_clip": 3, "ent_coef": 0.01}, 0.97),
         (KUAISHOU_PLAN, {"recipe": "paper", "lr": 0.003, "gamma_exposure": 0.1}, 0.5),
-        (TAOBAO_PLAN, {"lr_half_life": 2, "step_per_epoch": 8000}, 0.8),
+        (TAOBAO_PLAN, {"leave_threshold": 3.5}, 0.9),
         (TAOBAO_PLAN, {"recipe": "paper", "lr": 0.003}, 0.4),
         (TAOBAO_PLAN, {"model_name": "DDPG", "exit_rule": "original", "step_per_epoch": 500}, 0.75),
     ],
 )
 def test_policies_learn(runs, cls, given, share):
-    """Each must reach a share of the best yardstick that it can know of, which it did not reach untrained."""
+    """Each must reach a share of the best yardstick that it can know of, which it did not reach untrained.
+
+    Overexposure in the prior would keep most users by itself, so it is off: only learning can keep them.
+    """
     stage = stage_of(runs, cls, **given)
     examiner, agents = Examiner(stage.task), yardsticks(stage.task, stage.model)[0]
     yardstick = always(agents.get("Rule-aware greedy") or agents["Oracle"])
@@ -217,17 +222,11 @@ def test_skipping_ended_episodes_leaves_the_others_rewards(runs):
     assert everyone.min() > 0 and world.reward(world, action)[rows] == approx(everyone[rows], rel=1e-4)
 
 
-def test_a_high_threshold_is_approached_in_training_only(runs):
-    def thresholds(**given):
-        stage = stage_of(runs, TAOBAO_PLAN, step_per_epoch=1, **given)
-        for epoch in (1, 8, 15, 40):
-            stage.train_epoch(epoch)
-            assert stage.task.world().rules.leave_threshold == given["leave_threshold"]
-            yield stage.learner.world.rules.leave_threshold
-
-    assert list(thresholds(leave_threshold=5)) == [3, 4, 5, 5]
-    assert list(thresholds(leave_threshold=2)) == [2] * 4
-    assert list(thresholds(leave_threshold=5, recipe="paper")) == [5] * 4
+@pytest.mark.parametrize("threshold", [1, 5])
+def test_taobaos_head_keeps_users_from_its_first_epoch(runs, threshold):
+    stage = stage_of(runs, TAOBAO_PLAN, leave_threshold=threshold, step_per_epoch=1)
+    stage.train_epoch(1)
+    assert Examiner(stage.task).score(stage.player(), 50)["FB"]["len_tra"] == 12
 
 
 def test_returns_are_discounted_sums(runs):
@@ -246,7 +245,7 @@ def test_the_fitted_tau_is_turned_from_seconds_into_turns(runs):
     gap = np.median(np.diff(log.time)[np.diff(log.user) == 0])
     assert gap == approx(12, abs=1) and fitted["tau"] > 30
     assert stage.learner.world.reward.exposure.tau == approx(fitted["tau"] / gap, rel=1e-4)
-    assert planned_exposure(stage.model, options_of(KUAISHOU_PLAN, tau=2.5)).tau == 2.5
+    assert planned_exposure(stage.learner.world.reward.people, options_of(KUAISHOU_PLAN, tau=2.5)).tau == 2.5
 
 
 def test_cirs_beats_its_ablation_where_users_tire(tmp_path):

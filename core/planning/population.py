@@ -1,0 +1,75 @@
+"""A user model's tables for every user and video, in a world's numbers: its own first, then the rest of the log's."""
+
+import functools
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from core.user_model.kuaishou import VideoModel
+from core.user_model.tastes import FACTORS, Tastes
+
+_LEAST_SHARE = 0.05  # a reward is never taken to be surer than one expected at this share of the largest
+
+
+def _no_tastes(users: int, videos: int) -> Tastes:
+    """For a model that has none. Every user is then known, and nothing about them is in doubt."""
+    coordinates, known = torch.zeros(users, FACTORS), torch.ones(users, dtype=torch.bool)
+    return Tastes(torch.zeros(videos), torch.zeros(videos, FACTORS), coordinates, coordinates, known, torch.tensor(1.0))
+
+
+class Population:
+    """The last user is `stranger`, of whom nothing is known, and the last video is `blank`, which has no tags.
+
+    With `anonymous`, every user is a stranger. Without `use_tastes`, the user model speaks even for users it never saw.
+    """
+
+    def __init__(self, model: VideoModel, anonymous: bool = False, use_tastes: bool = True) -> None:
+        self.model, self.catalogue, self.device = model, model.catalogue, model.device
+        self.stranger, self.blank = len(self.catalogue.user_ids), len(self.catalogue.video_ids)
+        tastes = (model.tastes if use_tastes or anonymous else None) or _no_tastes(self.stranger, self.blank)
+        users, videos = torch.from_numpy(self.catalogue.all_users), torch.from_numpy(self.catalogue.all_videos)
+
+        def of_videos(table: Tensor) -> Tensor:
+            return torch.cat((table.cpu()[videos], table.new_zeros(1, *table.shape[1:], device="cpu"))).to(self.device)
+
+        def of_users(table: Tensor, strangers: Tensor) -> Tensor:
+            rows = torch.cat((table.cpu()[users], strangers.cpu().unsqueeze(0)))
+            return (rows[-1:].expand_as(rows) if anonymous else rows).to(self.device)
+
+        self.log_user, self.log_video = F.pad(users, (0, 1)).to(self.device), F.pad(videos, (0, 1)).to(self.device)
+        self.tags, self.beta = of_videos(torch.from_numpy(self.catalogue.tags)), of_videos(model.effect.beta.detach())
+        self.mean, self.factors = of_videos(tastes.mean), of_videos(tastes.factors)
+        self.alpha = of_users(model.effect.alpha.detach(), model.effect.alpha.detach().mean())
+        self.known = of_users(tastes.known, torch.tensor(False))
+        self.coordinates = of_users(tastes.coordinates, torch.zeros(FACTORS))
+        self.variance = of_users(tastes.variance, torch.ones(FACTORS))
+        self._dispersion = tastes.noise.to(self.device) / self._bernoulli(self.mean[:-1]).mean()
+
+    def _bernoulli(self, interest: Tensor) -> Tensor:
+        share = (interest / self.model.top).clamp(_LEAST_SHARE, 1 - _LEAST_SHARE)
+        return share * (1 - share)
+
+    def noise(self, interest: Tensor) -> Tensor:
+        """The variance of a reward. As in the user model's likelihood, it is least near either end of the scale."""
+        return self._dispersion * self._bernoulli(interest)
+
+    @functools.cached_property
+    def matrix(self) -> Tensor:
+        """[env users, env videos]: interest before any feedback."""
+        users, videos = self.model.matrix.shape
+        known = self.known[:users].unsqueeze(1)
+        return self.model.matrix if known.all() else torch.where(known, self.model.matrix, self.mean[:videos])
+
+    def in_world(self, user: Tensor, videos: Tensor) -> Tensor:
+        """Interest before any feedback, for the environment's users [episodes] and videos [episodes, candidates]."""
+        return self.matrix[user.unsqueeze(1), videos]
+
+    def anywhere(self, user: Tensor, videos: Tensor) -> Tensor:
+        """The same for any user and video. The model is asked anew."""
+        if not self.known[user].any():
+            return self.mean[videos]
+        pairs = self.log_user[user].repeat_interleave(videos.shape[1]), self.log_video[videos].flatten()
+        return torch.where(
+            self.known[user].unsqueeze(1), self.model.interest(*pairs).view_as(videos), self.mean[videos]
+        )

@@ -1,0 +1,59 @@
+"""Narrowing a catalogue down to some hundred videos a user."""
+
+import torch
+from torch import Tensor
+
+from core.planning.catalogue import CatalogueReward
+from core.planning.outlook import Candidates, Outlook
+from environments.catalogue.groups import TagSets
+
+_LEAST_SHORTLIST = 256
+_OPTIMISM = 2  # deviations
+
+
+class Shortlists:
+    """For each user of the environment, the videos worth scoring at every turn, so that a turn's cost is bounded.
+
+    They are the best by the first turn's planning reward, with the doubt about a user counted in their favour. So that
+    there is always something else to turn to, each set of tags has its best video there, and none has over a quarter.
+    """
+
+    def __init__(self, reward: CatalogueReward, size: int | None) -> None:
+        people, self.reward = reward.people, reward
+        self.sets = TagSets(people.catalogue).to(people.device)
+        users, videos = people.matrix.shape
+        size = max(_LEAST_SHORTLIST, 4 * reward.options.max_turn) if size is None else size
+        self.videos = torch.arange(videos, device=people.device).expand(users, -1)
+        if size and size + len(self.sets.tags) < videos:
+            self.videos = self._best(self._promise(), size)
+
+    def _promise(self) -> Tensor:
+        people, (users, videos) = self.reward.people, self.videos.shape
+        outlook = self.begin(torch.arange(users, device=people.device), adapt=False)
+        doubt = (
+            (people.variance[:users] @ people.factors[:videos].square().T).sqrt() if self.reward.options.adapt else 0
+        )
+        return self.reward.rescaled(people.matrix + _OPTIMISM * doubt) + outlook.bonus(self.videos)
+
+    def _best(self, promise: Tensor, size: int) -> Tensor:
+        most, keys, videos = max(size // 4, self.reward.options.max_turn), [], []
+        for members in self.sets.order.split((self.sets.last - self.sets.first + 1).tolist()):
+            best = promise[:, members].topk(min(most, len(members)))
+            best.values[:, 0] = torch.inf
+            keys.append(best.values)
+            videos.append(members[best.indices])
+        pooled = torch.cat(videos, 1)
+        kept = torch.cat(keys, 1).topk(min(size + len(keys), pooled.shape[1])).indices
+        return pooled.gather(1, kept).sort(1).values
+
+    def begin(self, user: Tensor, adapt: bool = True) -> Outlook:
+        return Outlook(self.reward, user, self.reward.people.in_world, adapt and self.reward.options.adapt)
+
+    def of(self, user: Tensor) -> Candidates:
+        people, videos = self.reward.people, self.videos[user]
+        factors = videos[:, :0]
+        if (
+            self.reward.options.adapt
+        ):  # stored with the videos last, which makes each turn's product several times faster
+            factors = torch.embedding(people.factors, videos).mT.contiguous().mT
+        return Candidates(videos, people.in_world(user, videos), factors, self.sets.set_of[videos], self.sets.tags)

@@ -1,0 +1,170 @@
+"""The default head in a catalogue: the planning reward as a prior, and a learned correction."""
+
+import functools
+
+import torch
+from torch import Tensor, nn
+
+from core.config.options import CataloguePlan
+from core.planning.catalogue import CatalogueReward
+from core.planning.outlook import Candidates, Outlook
+from core.planning.reward import PlanningReward
+from core.planning.shortlists import Shortlists
+from core.policy.distributions import MASKED, Categorical
+from core.policy.heads import Head, Sessions, View, orthogonal
+from core.registry import CATALOGUE, HEADS, option
+from core.user_model.base import UserModel
+from core.user_model.kuaishou import VideoModel
+from util.errors import UserError
+
+_SHARPNESS_GAIN = 5  # Adam moves all weights at one pace, and this one has further to go than those of the layers
+_FIRST_LOG_SHARPNESS = 2.7  # so a video of 10% more reward is at first drawn 4 times as often
+_LEAST_REWARD = 1e-4  # keeps the logarithm finite
+_LEAST_LAGS = 8
+
+
+def _lags(options: Head.Options) -> int:
+    return max(_LEAST_LAGS, vars(options).get("num_leave_compute", 0))
+
+
+class GuidedSessions(Sessions):
+    """Follows what is believed of each user. It chooses among no videos of its own, as in serving."""
+
+    def __init__(self, head: "GuidedHead", outlook: Outlook) -> None:
+        super().__init__(outlook.user)
+        self.head, self.outlook = head, outlook
+
+    def view(self, turn: int) -> View:
+        """The context is how much the user likes their best videos, how far the episode has got, and recent tags."""
+        level = self.head.level(self.outlook).unsqueeze(1)
+        progress = torch.full_like(level, min(turn / self.head.options.max_turn, 1))
+        recent_tags = torch.embedding(self.outlook.people.tags, self.outlook.recent(self.head.lags)).flatten(1)
+        return View(self.user, torch.cat((level, progress, recent_tags), 1), self.nothing)
+
+    def record(self, action: Tensor, reward: Tensor) -> None:
+        self.replay(action.unsqueeze(1), reward.unsqueeze(1))
+
+    def replay(self, action: Tensor, reward: Tensor) -> None:
+        self.outlook.record(action, reward)
+
+
+class _Shortlisted(GuidedSessions):
+    """A choice is a set of tags, and the candidates are [episodes, sets]: the log prior of each set's best video."""
+
+    def __init__(self, head: "GuidedHead", user: Tensor) -> None:
+        super().__init__(head, head.shortlists.begin(user))
+        self.candidates = head.shortlists.of(user)
+        self.used = torch.zeros_like(self.candidates.first_guess)  # -inf for a video that has been shown
+
+    def view(self, turn: int) -> View:
+        self.prior = self.head.log_prior(self.outlook, self.candidates) + self.used
+        best = self.prior.new_full((len(self.user), len(self.candidates.set_tags)), -torch.inf)
+        return (
+            super().view(turn)._replace(candidates=best.scatter_reduce_(1, self.candidates.set_of, self.prior, "amax"))
+        )
+
+    def action(self, choice: Tensor) -> Tensor:
+        in_set = self.candidates.set_of == choice.unsqueeze(1)
+        place = self.prior.where(in_set, -torch.inf).argmax(1, keepdim=True)
+        self.used.scatter_(1, place, -torch.inf)
+        return self.candidates.videos.gather(1, place).squeeze(1)
+
+
+@HEADS.register("guided")
+class GuidedHead(Head):
+    """A video's score is the log of its planning reward, plus w . tags. It never shows a video twice.
+
+    The reward is what this video would earn now: interest as revised by the session's feedback, any further terms, and
+    overexposure. The weight w of a tag comes from the state, plus a learned amount for each recent turn that showed it.
+    Nothing tells it the exit rule. Since w sees only tags, it chooses a set of tags, and shows that set's best video.
+    """
+
+    kind = CATALOGUE
+
+    class Options(Head.Options, CataloguePlan):
+        prior: str = option(
+            "reward", "what a score starts from: the planning reward, or interest alone", choices=("reward", "interest")
+        )
+        shortlist: int | None = option(
+            None,
+            "videos a user that are scored, beside one of each set of tags; 0 is all; auto is 256, or 4 a turn",
+            low=0,
+        )
+        # What keeps users must soon outweigh any gap in reward. But good videos differ by a few percent, which the
+        # noise of learning must not drown.
+        lag_gain: float = option(20, "how much faster the weights of recently shown tags learn than layers do", above=0)
+        state_damping: float = option(30, "how much slower the state's say in tags' weights grows", above=0)
+        shaping: bool = option(True, "the critic learns only the gap from the user's best videos", off="no_shaping")
+
+        def check(self) -> None:
+            if self.shortlist and self.shortlist < self.max_turn:
+                raise UserError("--shortlist must be at least --max_turn")
+
+    options: Options
+
+    def __init__(self, options: Options, model: VideoModel) -> None:
+        super().__init__(options, model)
+        self.lags = _lags(options)
+        self.weights = orthogonal(options.hidden_sizes[-1], len(model.catalogue.tag_names) + self.lags, gain=0.01)
+        self.lag_weights = nn.Parameter(torch.zeros(self.lags))
+        self.log_sharpness = nn.Parameter(torch.zeros(()))
+
+    @classmethod
+    def context_width(cls, options: Head.Options, model: UserModel) -> int:
+        assert isinstance(model, VideoModel)
+        return 2 + _lags(options) * len(model.catalogue.tag_names)
+
+    def connect(self, reward: PlanningReward) -> None:
+        assert isinstance(reward, CatalogueReward)
+        self.reward = reward
+
+    @functools.cached_property
+    def shortlists(self) -> Shortlists:
+        """Made when episodes are first played. Serving never needs them."""
+        return Shortlists(self.reward, self.options.shortlist)
+
+    def begin(self, user: Tensor, no_repeat: bool) -> Sessions:
+        return _Shortlisted(self, user)
+
+    def log_prior(self, outlook: Outlook, candidates: Candidates) -> Tensor:
+        value = outlook.rewards(candidates) if self.options.prior == "reward" else outlook.interest(candidates)
+        return value.clamp(min=_LEAST_REWARD).log()
+
+    @functools.cached_property
+    def _levels(self) -> tuple[Tensor, Tensor]:
+        """Each user's level before any feedback, 1 on average, and how it moves with their z."""
+        people, turns = self.reward.people, self.options.max_turn
+        if self.options.encoder == "ids":  # only the environment's users, each with their own best videos
+            best = people.matrix.clamp(min=_LEAST_REWARD).topk(turns)
+            levels, videos = best.values.mean(1), best.indices.flatten()
+            return levels / levels.mean(), people.factors[videos].mean(0) / levels.mean()
+        best = people.mean[: len(people.catalogue.env_videos)].topk(turns)
+        slope = people.factors[best.indices].mean(0) / best.values.mean().clamp(min=_LEAST_REWARD)
+        return 1 + people.coordinates @ slope, slope
+
+    def level(self, outlook: Outlook) -> Tensor:
+        levels, slope = self._levels
+        return levels[outlook.user] + outlook.belief.mean @ slope if outlook.belief else levels[outlook.user]
+
+    def potential(self, user: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        """The return from showing each user their best videos in order, scaled as feedback has moved their level."""
+        longest, turns = self.options.max_turn, context.shape[1]
+        best = self.log_prior(self.shortlists.begin(user), self.shortlists.of(user)).topk(longest).values.exp()
+        ahead = torch.arange(longest, device=user.device)
+        discounts = (self.options.gamma ** (ahead.unsqueeze(1) - ahead).clamp(min=0)).tril()  # [later turn, turn]
+        ideal = nn.functional.pad(best @ discounts * self.options.shaping, (0, 1))
+        level = context[:, :, 0]
+        scale = 1 + level - level[:, :1]
+        return scale * ideal[:, :turns], scale * ideal[:, 1 : turns + 1]
+
+    def tag_weights(self, features: Tensor, view: View) -> Tensor:
+        own, by_lag = (self.weights(features) / self.options.state_damping).tensor_split([-self.lags], 1)
+        recent = view.context[:, 2:].unflatten(1, (self.lags, -1))  # [steps, lags, tags]
+        return own + ((by_lag + self.options.lag_gain * self.lag_weights).unsqueeze(2) * recent).sum(1)
+
+    def distribution(self, features: Tensor, view: View) -> Categorical:
+        sharpness = (_FIRST_LOG_SHARPNESS + _SHARPNESS_GAIN * self.log_sharpness).exp()
+        sets = self.shortlists.sets.tags
+        return Categorical(
+            sharpness * torch.addmm(view.candidates.clamp(min=MASKED), self.tag_weights(features, view), sets.T)
+        )
