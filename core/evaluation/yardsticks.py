@@ -48,8 +48,8 @@ class RuleAwareGreedy:
 class Myopic:
     """The rule-aware greedy on the planning reward. It hears terms, overexposure and feedback, but has no plan."""
 
-    def __init__(self, reward: CatalogueReward) -> None:
-        self.shortlists = Shortlists(reward, None)
+    def __init__(self, reward: CatalogueReward, turns: int) -> None:
+        self.shortlists = Shortlists(reward, None, turns)
 
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
         user = torch.zeros_like(world.user) if self.shortlists.reward.options.new_users else world.user
@@ -88,7 +88,7 @@ def _in_catalogue(task: CatalogueTask, model: VideoModel) -> dict[str, Agent]:
         RANDOM: ScoreAgent(model.matrix, epsilon=1),
         ONE_LIST: RuleAwareGreedy(video_means(task).expand_as(model.matrix)),
         GREEDY: RuleAwareGreedy(reward.people.matrix if reward.options.new_users else model.matrix),
-        MYOPIC: Myopic(reward),
+        MYOPIC: Myopic(reward, max(task.options.max_turn, task.options.force_length)),
         ORACLE: RuleAwareGreedy(task.truth.matrix, task.truth.satiation),
     }
 

@@ -49,6 +49,7 @@ class OnPolicyLearner(Learner):
 
     def _refuse_too_many_episodes(self) -> None:
         """Measures one turn of one episode. It is held three times: by turn, stacked, and in the collection."""
+        self.policy.head.expect_turns(self.options.max_turn)
         with torch.random.fork_rng(devices=[]):
             view = self.policy.head.begin(self.world.draw_users(1), False).view(0)
         options = self.options

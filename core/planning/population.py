@@ -27,7 +27,7 @@ class Population:
     def __init__(self, model: VideoModel, anonymous: bool = False, use_tastes: bool = True) -> None:
         self.model, self.catalogue, self.device = model, model.catalogue, model.device
         self.stranger, self.blank = len(self.catalogue.user_ids), len(self.catalogue.video_ids)
-        tastes = (model.tastes if use_tastes or anonymous else None) or _no_tastes(self.stranger, self.blank)
+        tastes = model.tastes or _no_tastes(self.stranger, self.blank)
         users, videos = torch.from_numpy(self.catalogue.all_users), torch.from_numpy(self.catalogue.all_videos)
 
         def of_videos(table: Tensor) -> Tensor:
@@ -41,7 +41,7 @@ class Population:
         self.tags, self.beta = of_videos(torch.from_numpy(self.catalogue.tags)), of_videos(model.effect.beta.detach())
         self.mean, self.factors = of_videos(tastes.mean), of_videos(tastes.factors)
         self.alpha = of_users(model.effect.alpha.detach(), model.effect.alpha.detach().mean())
-        self.known = of_users(tastes.known, torch.tensor(False))
+        self.known = of_users(tastes.known | (not use_tastes), torch.tensor(False))
         self.coordinates = of_users(tastes.coordinates, torch.zeros(FACTORS))
         self.variance = of_users(tastes.variance, torch.ones(FACTORS))
         self._dispersion = tastes.noise.to(self.device) / self._bernoulli(self.mean[:-1]).mean()

@@ -18,11 +18,12 @@ class Shortlists:
     there is always something else to turn to, each set of tags has its best video there, and none has over a quarter.
     """
 
-    def __init__(self, reward: CatalogueReward, size: int | None) -> None:
-        people, self.reward = reward.people, reward
+    def __init__(self, reward: CatalogueReward, size: int | None, turns: int) -> None:
+        """`size` 0 is every video, and None is the usual. No list runs out within `turns`."""
+        people, self.reward, self.turns = reward.people, reward, turns
         self.sets = TagSets(people.catalogue).to(people.device)
         users, videos = people.matrix.shape
-        size = max(_LEAST_SHORTLIST, 4 * reward.options.max_turn) if size is None else size
+        size = max(_LEAST_SHORTLIST, 4 * turns) if size is None else size and max(size, turns)
         self.videos = torch.arange(videos, device=people.device).expand(users, -1)
         if size and size + len(self.sets.tags) < videos:
             self.videos = self._best(self._promise(), size)
@@ -36,7 +37,7 @@ class Shortlists:
         return self.reward.rescaled(people.matrix + _OPTIMISM * doubt) + outlook.bonus(self.videos)
 
     def _best(self, promise: Tensor, size: int) -> Tensor:
-        most, keys, videos = max(size // 4, self.reward.options.max_turn), [], []
+        most, keys, videos = max(size // 4, self.turns), [], []
         for members in self.sets.order.split((self.sets.last - self.sets.first + 1).tolist()):
             best = promise[:, members].topk(min(most, len(members)))
             best.values[:, 0] = torch.inf

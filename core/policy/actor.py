@@ -127,6 +127,7 @@ class ActorAgent:
         self.actor, self.greedy, self.record = actor, greedy, record
 
     def begin(self, world: World, no_repeat: bool) -> None:
+        self.actor.head.expect_turns(world.rules.max_turn)
         self.sessions: Sessions = self.actor.head.begin(self.actor.told(world.user), no_repeat)
         self.cache: Cache = {}
         self.decisions: list[Decision] = []

@@ -15,10 +15,11 @@ from core.policy.heads import Head, Sessions, View, orthogonal
 from core.registry import CATALOGUE, HEADS, option
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
-from util.errors import UserError
+from environments.world import World
 
 _SHARPNESS_GAIN = 5  # Adam moves all weights at one pace, and this one has further to go than those of the layers
-_FIRST_LOG_SHARPNESS = 2.7  # so a video of 10% more reward is at first drawn 4 times as often
+_FIRST_LOG_SHARPNESS = 2.7  # so, at the usual gap, a video of 10% more reward is at first drawn 4 times as often
+_USUAL_GAP = 0.7  # between the log priors of a user's best video and of the last that an episode needs
 _LEAST_REWARD = 1e-4  # keeps the logarithm finite
 _LEAST_LAGS = 8
 
@@ -93,14 +94,12 @@ class GuidedHead(Head):
         # What keeps users must soon outweigh any gap in reward. But good videos differ by a few percent, which the
         # noise of learning must not drown.
         lag_gain: float = option(20, "how much faster the weights of recently shown tags learn than layers do", above=0)
+        lag_cubic: float = option(12, "weight of those weights' cubes, which let a large one become a veto", low=0)
         state_damping: float = option(30, "how much slower the state's say in tags' weights grows", above=0)
         shaping: bool = option(True, "the critic learns only the gap from the user's best videos", off="no_shaping")
 
-        def check(self) -> None:
-            if self.shortlist and self.shortlist < self.max_turn:
-                raise UserError("--shortlist must be at least --max_turn")
-
     options: Options
+    unit: Tensor  # of the correction and of the softmax's temperature
 
     def __init__(self, options: Options, model: VideoModel) -> None:
         super().__init__(options, model)
@@ -108,6 +107,7 @@ class GuidedHead(Head):
         self.weights = orthogonal(options.hidden_sizes[-1], len(model.catalogue.tag_names) + self.lags, gain=0.01)
         self.lag_weights = nn.Parameter(torch.zeros(self.lags))
         self.log_sharpness = nn.Parameter(torch.zeros(()))
+        self.register_buffer("unit", torch.tensor(1.0))
 
     @classmethod
     def context_width(cls, options: Head.Options, model: UserModel) -> int:
@@ -116,12 +116,25 @@ class GuidedHead(Head):
 
     def connect(self, reward: PlanningReward) -> None:
         assert isinstance(reward, CatalogueReward)
-        self.reward = reward
+        self.reward, self._shortlists = reward, dict[int, Shortlists]()
 
-    @functools.cached_property
-    def shortlists(self) -> Shortlists:
-        """Made when episodes are first played. Serving never needs them."""
-        return Shortlists(self.reward, self.options.shortlist)
+    def expect_turns(self, turns: int) -> None:
+        """Shortlists are made when episodes are first played, for serving needs none, and again for longer episodes."""
+        turns = max(turns, self.options.max_turn)
+        if turns not in self._shortlists:
+            self._shortlists[turns] = Shortlists(self.reward, self.options.shortlist, turns)
+        self.shortlists = self._shortlists[turns]
+
+    @torch.no_grad()
+    def warm_start(self, world: World) -> None:
+        """Scale learning to the gaps between good videos: a few percent in one catalogue, severalfold in another."""
+        stranger = torch.zeros(1, dtype=torch.long, device=world.device)  # all new users start alike
+        best = self._best_first(stranger if self.options.new_users else world.draw_users(256))
+        self.unit.copy_(((best[:, 0] - best[:, -1]).median() / _USUAL_GAP).clamp(0.1, 10))
+
+    def _best_first(self, user: Tensor) -> Tensor:
+        """[episodes, max_turn]: the log prior of each user's best videos at the first turn."""
+        return self.log_prior(self.shortlists.begin(user), self.shortlists.of(user)).topk(self.options.max_turn).values
 
     def begin(self, user: Tensor, no_repeat: bool) -> Sessions:
         return _Shortlisted(self, user)
@@ -149,7 +162,7 @@ class GuidedHead(Head):
     def potential(self, user: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
         """The return from showing each user their best videos in order, scaled as feedback has moved their level."""
         longest, turns = self.options.max_turn, context.shape[1]
-        best = self.log_prior(self.shortlists.begin(user), self.shortlists.of(user)).topk(longest).values.exp()
+        best = self._best_first(user).exp()
         ahead = torch.arange(longest, device=user.device)
         discounts = (self.options.gamma ** (ahead.unsqueeze(1) - ahead).clamp(min=0)).tril()  # [later turn, turn]
         ideal = nn.functional.pad(best @ discounts * self.options.shaping, (0, 1))
@@ -160,10 +173,11 @@ class GuidedHead(Head):
     def tag_weights(self, features: Tensor, view: View) -> Tensor:
         own, by_lag = (self.weights(features) / self.options.state_damping).tensor_split([-self.lags], 1)
         recent = view.context[:, 2:].unflatten(1, (self.lags, -1))  # [steps, lags, tags]
-        return own + ((by_lag + self.options.lag_gain * self.lag_weights).unsqueeze(2) * recent).sum(1)
+        lag = self.options.lag_gain * self.lag_weights
+        return self.unit * (own + ((by_lag + lag + self.options.lag_cubic * lag**3).unsqueeze(2) * recent).sum(1))
 
     def distribution(self, features: Tensor, view: View) -> Categorical:
-        sharpness = (_FIRST_LOG_SHARPNESS + _SHARPNESS_GAIN * self.log_sharpness).exp()
+        sharpness = (_FIRST_LOG_SHARPNESS + _SHARPNESS_GAIN * self.log_sharpness).exp() / self.unit
         sets = self.shortlists.sets.tags
         return Categorical(
             sharpness * torch.addmm(view.candidates.clamp(min=MASKED), self.tag_weights(features, view), sets.T)

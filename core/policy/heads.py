@@ -72,6 +72,9 @@ class Head(nn.Module, Part, ABC):
     def warm_start(self, world: World) -> None:
         """Called once, before the first epoch, with the world that training will use."""
 
+    def expect_turns(self, turns: int) -> None:
+        """Called before `begin`, with the length that the episodes may reach. A test's may exceed training's."""
+
     @abstractmethod
     def begin(self, user: Tensor, no_repeat: bool) -> Sessions: ...
 

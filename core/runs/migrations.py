@@ -25,7 +25,7 @@ def _options_2(options: Stored) -> Stored:
         }
     if "scale_interest" in options:
         added |= {"shift_interest": False, "adapt": False, "encoder": "ids", "prior": "interest", "shortlist": 0}
-        added |= {"lag_gain": 5, "state_damping": 3}
+        added |= {"lag_gain": 5, "lag_cubic": 0, "state_damping": 3}
     if "caution" in options:
         added |= {"confidence": 0, "noise": max(0.5, min(options["leave_threshold"], 3) / 5)}
     if options.get("repeat_per_collect") == 1:
@@ -42,8 +42,9 @@ def _policy_2(weights: Stored) -> Stored:
             return f"head.{_HEADS_OWN[first]}"
         return f"encoder.{name}" if first in _ENCODER else f"head.{name}" if first in _HEAD else name
 
-    period = {"head.period": torch.tensor([len(weights["rota"])])} if "rota" in weights else {}
-    return {renamed(name): value for name, value in weights.items()} | period
+    added = {"head.period": torch.tensor([len(weights["rota"])])} if "rota" in weights else {}
+    added |= {"head.unit": torch.tensor(1.0)} if "lag_weights" in weights else {}
+    return {renamed(name): value for name, value in weights.items()} | added
 
 
 def _learner_2(trainer: Stored, policy: Stored) -> Stored:

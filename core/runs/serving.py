@@ -114,11 +114,11 @@ class Recommender:
         return answers
 
     def _user(self, name: Id | None) -> int:
-        if name is None and not (self._actor and self._actor.anonymous):
-            if not (self._knows_all and self._people.model.tastes):
-                raise UserError("this run cannot serve a new user; train one with the default head and encoder")
-            return self._people.stranger
-        return 0 if name is None else self._catalogue.find("user", name, self._knows_all)
+        if name is not None:
+            return self._catalogue.find("user", name, self._knows_all)
+        if not ((self._knows_all and self._people.model.tastes) or (self._actor and self._actor.anonymous)):
+            raise UserError("this run cannot serve a new user; train one with the default head and encoder")
+        return self._people.stranger
 
     def _pool(self, candidates: Pool) -> slice | Tensor:
         if isinstance(candidates, str) and candidates != "all":
@@ -164,7 +164,7 @@ class Recommender:
             tag_weights = head.tag_weights(*actor.after(GuidedSessions(head, outlook), action, reward))
         else:
             outlook.record(action, reward)
-        if videos.shape[1] > _SCORED_WHOLE and people.factors[0].any():
+        if videos.shape[1] > _SCORED_WHOLE and people.model.tastes:
             places = self._retrieved(outlook, videos, pool, allowed, k)
             videos, allowed = videos.gather(1, places), allowed.gather(1, places)
         tags, own_sets = torch.embedding(people.tags, videos).float(), torch.arange(videos.shape[1]).expand_as(videos)

@@ -127,10 +127,10 @@ def _what_they_share(some: Sequence[Row], rows: Sequence[Row]) -> str:
 def _sweep(report: _Report, groups: Sequence[Group], name: str) -> None:
     """A sweep may vary the rules or the model. A yardstick that then differs says which rows it stands beside."""
     methods = [row for group in groups for row in group.methods]
-    beside: dict[tuple[str, tuple[float, ...]], list[Row]] = defaultdict(list)
+    beside: dict[tuple[str, str], list[Row]] = defaultdict(list)
     for row in methods:
         for yardstick in row.yardsticks():
-            beside[yardstick.method, tuple(yardstick.final(tables.protocols(row)[0], "R_tra"))].append(row)
+            beside[yardstick.method, str([each["yardsticks"][yardstick.method] for each in row.results])].append(row)
     rows = list(methods)
     for (yardstick_name, _), some in beside.items():
         suffix = "" if len(some) == len(methods) else ", for " + _what_they_share(some, methods)

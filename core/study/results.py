@@ -47,6 +47,13 @@ class Row:
         return Source(**self.results[0]["data"])
 
     @property
+    def columns(self) -> Values:
+        """`varied`, one value a cell. A score's own `data` already names the data."""
+        return {
+            key: shown(each) if isinstance(each, list) else each for key, each in self.varied.items() if key != "data"
+        }
+
+    @property
     def seeds(self) -> list[int]:
         """A study names each of its folders by the recipe, the seed and a checksum."""
         return [int(re.findall(r"-seed(\d+)-", folder.path.name)[0]) for folder in self.folders]
@@ -112,14 +119,7 @@ class Results(NamedTuple):
         """A row for each run, protocol and method. A run's yardsticks name it in the column `beside`."""
         frames = [
             score_frame(row.method, result).assign(
-                **{
-                    key: shown(value) if isinstance(value, list) else value
-                    for key, value in row.varied.items()
-                    if key not in ("env", "recipe", "data")
-                },
-                **section._asdict(),
-                env=group.env,
-                **group.setting,
+                **{**section._asdict(), "env": group.env, **group.setting, **row.columns},
                 beside=row.method,
                 seed=seed,
                 epochs=epochs,

@@ -109,7 +109,7 @@ def _cells(jobs: Jobs, path: Path, title: str, recipe: str, default_seeds: Seque
         if (label, seed) not in made:
             made[label, seed] = job
             columns = {**({"variant": name} if name else {}), **variant, **varied}
-            yield Cell(title, recipe, values["env"], {}, label, job, str(path.resolve()), columns)
+            yield Cell(title, fixed["recipe"], values["env"], {}, label, job, str(path.resolve()), columns)
         elif made[label, seed] != job:
             raise UserError(f"two different rows would be labelled {label!r}; rename a variant")
     if idle := [key for key in refusals if key not in read_somewhere]:

@@ -115,7 +115,7 @@ def test_the_heads_prior_is_what_planning_then_pays(runs, flags):
 
     world = stage_of(runs, KUAISHOU_PLAN, reward_terms="fresh=0.5", **flags).learner.world
     world.reset(world.draw_users(20))
-    shortlists, history = Shortlists(world.reward, 0), []
+    shortlists, history = Shortlists(world.reward, 0, 12), []
     outlook, candidates = shortlists.begin(world.user), shortlists.of(world.user)
     for action in torch.randint(110, (8, 20, 1)):
         expected = outlook.rewards(candidates).gather(1, action).squeeze(1)
@@ -129,7 +129,7 @@ def test_the_heads_prior_is_what_planning_then_pays(runs, flags):
 
 def test_a_shortlist_has_the_best_videos_and_one_of_each_set_of_tags(runs):
     reward = stage_of(runs, KUAISHOU_PLAN, adapt=False).learner.world.reward
-    shortlists = Shortlists(reward, 16)
+    shortlists = Shortlists(reward, 16, 12)
     assert shortlists.videos.shape[1] == 16 + len(shortlists.sets.tags) < 110
     for videos, interest in zip(shortlists.videos, reward.model.matrix, strict=True):
         assert set(interest.topk(12).indices.tolist()) <= set(videos.tolist())
@@ -172,3 +172,19 @@ def test_a_policy_of_ids_says_whom_it_cannot_serve(camps):
     for user, message in ((None, "cannot serve a new user"), (7, "unknown user 7: the environment has")):
         with pytest.raises(UserError, match=message):
             recommender.recommend(user)
+
+
+def test_a_shortlist_does_not_run_out_in_a_longer_test(camps):
+    policy = api.plan(camps[0], **{**SHORT, "epoch": 1}, shortlist=12, message="short")
+    scores = api.evaluate(policy, force_length=IN_ENVIRONMENT, protocol=f"NX_{IN_ENVIRONMENT}")
+    assert not scores.repeat_rate.any()
+
+
+@pytest.mark.parametrize("flags", [{"adapt": False}, {"new_users": True}])
+def test_a_new_user_starts_from_the_mean_and_has_seen_nothing(runs, tmp_path, flags):
+    model = runs / KUAISHOU / "DeepFM" / "UserModel1"
+    recommender = api.load(api.plan(model, out=tmp_path, **{**SHORT, "epoch": 1}, **flags))
+    ranked = recommender.recommend(None, k=999, candidates="all", unseen=True)
+    assert len(ranked) == len(recommender.all_videos) and ranked[0] in api.load(model).recommend(
+        None, k=3, candidates="all"
+    )

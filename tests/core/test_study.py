@@ -182,6 +182,11 @@ def test_a_variant_is_not_varied_in_what_it_sets_or_does_not_read(tmp_path, vide
     assert [model["feature_dim"] for _, model in found.values()] == [2, 4]
 
 
+def test_a_sweeps_own_recipe_heads_its_table(tmp_path, videos):
+    (path := tmp_path / "s.toml").write_text('script = "CIRS-RL-kuaishou.py"\n[fixed]\nrecipe = "paper"')
+    assert {cell.recipe for cell in sweeps.cells(Jobs(StudyOptions(data=videos)), path, "s", "tuned", [1])} == {"paper"}
+
+
 def test_editing_the_code_gives_a_run_another_name(tmp_path, videos, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
