@@ -53,8 +53,7 @@ class Shortlists:
     def of(self, user: Tensor) -> Candidates:
         people, videos = self.reward.people, self.videos[user]
         factors = videos[:, :0]
-        if (
-            self.reward.options.adapt
-        ):  # stored with the videos last, which makes each turn's product several times faster
+        if self.reward.options.adapt:
+            # Stored with the videos last, which makes each turn's product several times faster.
             factors = torch.embedding(people.factors, videos).mT.contiguous().mT
         return Candidates(videos, people.in_world(user, videos), factors, self.sets.set_of[videos], self.sets.tags)

@@ -60,9 +60,8 @@ class _Shortlisted(GuidedSessions):
     def view(self, turn: int) -> View:
         self.prior = self.head.log_prior(self.outlook, self.candidates) + self.used
         best = self.prior.new_full((len(self.user), len(self.candidates.set_tags)), -torch.inf)
-        return (
-            super().view(turn)._replace(candidates=best.scatter_reduce_(1, self.candidates.set_of, self.prior, "amax"))
-        )
+        best.scatter_reduce_(1, self.candidates.set_of, self.prior, "amax")
+        return super().view(turn)._replace(candidates=best)
 
     def action(self, choice: Tensor) -> Tensor:
         in_set = self.candidates.set_of == choice.unsqueeze(1)

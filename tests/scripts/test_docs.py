@@ -38,7 +38,7 @@ def workplace(tmp_path, monkeypatch, videos, shop):
     monkeypatch.setattr(download, "download", lambda options: None)
     for source, name in ((videos, "data/kuairec"), (shop, "data/taobao"), (ROOT / "sweeps", "sweeps")):
         shutil.copytree(source, name)
-    for source, name in ((videos, "kuairec-likes"), (shop, "virtualtaobao")):
+    for source, name in ((videos, "kuairec-likes"), (videos, "jester"), (shop, "virtualtaobao")):
         Path(name).symlink_to(source)
     log = pd.read_csv(Path(videos, "big_matrix.csv"), nrows=2000)
     ratings = {
