@@ -25,12 +25,17 @@ def jaccard(first: Tensor, second: Tensor) -> Tensor:
     return shared / (first.sum(-1, keepdim=True) + second.sum(-1).unsqueeze(-2) - shared).clamp(min=1)
 
 
-def over_turns(distances: Tensor, tau: float, offset: float = 0) -> Tensor:
-    """S times exp(offset / tau), from [episodes, lags 1.., candidates] to [episodes, candidates]."""
+def by_turn(distances: Tensor, tau: float, offset: float = 0) -> Tensor:
+    """Each earlier turn's term of S, times exp(offset / tau). Both are [episodes, lags 1.., candidates]."""
     lags = torch.arange(1, distances.shape[1] + 1, device=distances.device).unsqueeze(1)
     # exp is many times slower where it underflows, so it never gets there.
     exponents = ((offset - lags * distances) / tau).clamp(min=-80)
-    return torch.nn.functional.threshold(exponents.exp(), 1e-34, 0).sum(1)
+    return torch.nn.functional.threshold(exponents.exp(), 1e-34, 0)
+
+
+def over_turns(distances: Tensor, tau: float) -> Tensor:
+    """S, from [episodes, lags 1.., candidates] to [episodes, candidates]."""
+    return by_turn(distances, tau).sum(1)
 
 
 def over_sessions(page: np.ndarray, action: np.ndarray, tau: float) -> np.ndarray:

@@ -27,6 +27,7 @@ class Candidates(NamedTuple):
     factors: Tensor
     set_of: Tensor  # indices into `set_tags`
     set_tags: Tensor  # [sets, tags], or [episodes, sets, tags]
+    tabulated_sums: Callable[[Tensor], Tensor] | None = None  # a faster way from recent videos to each set's sum
 
 
 class Outlook:
@@ -98,6 +99,9 @@ class Outlook:
         reward, videos = self.reward, candidates.videos
         value = reward.rescaled(self.interest(candidates)) + self.bonus(videos)
         if reward.exposure and self.turn:
-            sums = self._sums(self.shown[:, : reward.exposure.memory], candidates.set_tags).gather(1, candidates.set_of)
+            recent, look_up = self.shown[:, : reward.exposure.memory], candidates.tabulated_sums
+            sums = (look_up(recent) if look_up else self._sums(recent, candidates.set_tags)).gather(
+                1, candidates.set_of
+            )
             value = reward.satisfaction(value, reward.exposure.weights(self.user, videos) * sums)
         return reward.decayed(value, self.shown, videos)

@@ -6,9 +6,26 @@ from torch import Tensor
 from core.planning.catalogue import CatalogueReward
 from core.planning.outlook import Candidates, Outlook
 from environments.catalogue.groups import TagSets
+from environments.catalogue.world import Exposure
+from environments.overexposure import jaccard
 
 _LEAST_SHORTLIST = 256
 _OPTIMISM = 2  # deviations
+_MOST_TABULATED = 2**24  # cells; beyond that, overexposure is computed at each turn
+
+
+class _ExposureTable:
+    """What showing one set of tags adds to the overexposure of each set, for each number of turns since."""
+
+    def __init__(self, exposure: Exposure, sets: TagSets, lags: int) -> None:
+        distances = 1 / jaccard(sets.tags, sets.tags)
+        self.terms = exposure.terms(distances.unsqueeze(1).expand(-1, lags, -1)).flatten(0, 1)  # [sets x lags, sets]
+        self.first_row = sets.set_of * lags
+
+    def __call__(self, recent: Tensor) -> Tensor:
+        """From [episodes, lags] videos, newest first, to [episodes, sets] sums."""
+        rows = self.first_row[recent] + torch.arange(recent.shape[1], device=recent.device)
+        return torch.nn.functional.embedding_bag(rows, self.terms, mode="sum")
 
 
 class Shortlists:
@@ -27,6 +44,12 @@ class Shortlists:
         self.videos = torch.arange(videos, device=people.device).expand(users, -1)
         if size and size + len(self.sets.tags) < videos:
             self.videos = self._best(self._promise(), size)
+        self.exposure_table = None
+        if (
+            reward.exposure
+            and (lags := min(reward.exposure.memory, turns)) * len(self.sets.tags) ** 2 <= _MOST_TABULATED
+        ):
+            self.exposure_table = _ExposureTable(reward.exposure, self.sets, lags)
 
     def _promise(self) -> Tensor:
         people, (users, videos) = self.reward.people, self.videos.shape
@@ -56,4 +79,5 @@ class Shortlists:
         if self.reward.options.adapt:
             # Stored with the videos last, which makes each turn's product several times faster.
             factors = torch.embedding(people.factors, videos).mT.contiguous().mT
-        return Candidates(videos, people.in_world(user, videos), factors, self.sets.set_of[videos], self.sets.tags)
+        first_guess, set_of = people.in_world(user, videos), self.sets.set_of[videos]
+        return Candidates(videos, first_guess, factors, set_of, self.sets.tags, self.exposure_table)

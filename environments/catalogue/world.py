@@ -53,9 +53,12 @@ class Exposure:
         # Both factors are taken relative to an exact repeat, whose S = exp(-1 / tau) may underflow.
         self.user_weight, self.video_weight = user_weight * math.exp(-1 / tau), video_weight
 
+    def terms(self, distances: Tensor) -> Tensor:
+        """[episodes, lags, candidates]: each earlier turn's term of S, relative to that of an exact repeat."""
+        return overexposure.by_turn(distances, self.tau, offset=1)
+
     def sums(self, distances: Tensor) -> Tensor:
-        """From [episodes, lags, candidates] to S, relative to that of an exact repeat."""
-        return overexposure.over_turns(distances, self.tau, offset=1)
+        return self.terms(distances).sum(1)
 
     def weights(self, user: Tensor, candidates: Tensor) -> Tensor:
         return (self.user_weight[user].unsqueeze(1) * self.video_weight.take(candidates)).clamp(min=self.floor)
