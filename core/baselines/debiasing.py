@@ -63,7 +63,7 @@ class PD(VideoModel):
 class DICE(VideoModel):
     """Users and videos have an interest and a conformity embedding, and a second DeepFM scores either pair."""
 
-    defaults: ClassVar = {"tau": 0}
+    defaults: ClassVar = {"tau": 0, "warm_up": 0}  # with twice the embeddings, a weak prior lets it overfit
     copies, needs_negatives = 2, True
 
     def new_member(self) -> Scorer:

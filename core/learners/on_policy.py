@@ -39,6 +39,7 @@ class OnPolicyLearner(Learner):
     def __init__(self, options: Options, policy: Actor, world: World, log: object) -> None:
         super().__init__(options, policy, world, log)
         self.agent = ActorAgent(policy, record=True)
+        policy.head.expect_turns(options.max_turn)
         if world.device.type == "cpu":  # a GPU reports by itself when it is full
             self._refuse_too_many_episodes()
 
@@ -49,7 +50,6 @@ class OnPolicyLearner(Learner):
 
     def _refuse_too_many_episodes(self) -> None:
         """Measures one turn of one episode. It is held three times: by turn, stacked, and in the collection."""
-        self.policy.head.expect_turns(self.options.max_turn)
         with torch.random.fork_rng(devices=[]):
             view = self.policy.head.begin(self.world.draw_users(1), False).view(0)
         options = self.options
