@@ -41,7 +41,7 @@ class RuleAwareGreedy:
         scores = self.best.score
         if self.satiation:
             scores = scores / (1 + self.satiation(world, self.best.video))
-        leaves = world.leaves(self.sets.order[self.sets.first].unsqueeze(0))
+        leaves = world.leaves(self.sets.examples)
         return self.best.pick((scores - 1e3 * leaves).argmax(1), remove=self.no_repeat)
 
 
@@ -59,8 +59,7 @@ class Myopic:
     def _leaves(self, world: CatalogueWorld) -> Tensor:
         if not world.exit_rule.by_tags:
             return world.leaves(self.candidates.videos)
-        sets = self.shortlists.sets
-        return world.leaves(sets.order[sets.first].unsqueeze(0)).gather(1, self.candidates.set_of)
+        return world.leaves(self.shortlists.sets.examples).gather(1, self.candidates.set_of)
 
     def act(self, world: CatalogueWorld, turn: Turn) -> Tensor:
         if turn.number:

@@ -18,6 +18,7 @@ class TagSets(nn.Module):
     order: Tensor  # [videos], sorted by set
     first: Tensor  # [sets], where each set begins in `order`
     last: Tensor
+    examples: Tensor  # [1, sets]: a video of each set, which stands for it before an exit rule
 
     def __init__(self, catalogue: Catalogue, singly: bool = False) -> None:
         super().__init__()
@@ -27,8 +28,9 @@ class TagSets(nn.Module):
         sizes = set_of.bincount()
         self.largest = int(sizes.max())
         ends = sizes.cumsum(0)
-        tables = {"tags": tags, "set_of": set_of, "order": set_of.argsort(stable=True)}
-        for name, table in {**tables, "first": ends - sizes, "last": ends - 1}.items():
+        order, first = set_of.argsort(stable=True), ends - sizes
+        tables = {"tags": tags, "set_of": set_of, "order": order, "first": first, "last": ends - 1}
+        for name, table in {**tables, "examples": order[first].unsqueeze(0)}.items():
             self.register_buffer(name, table, persistent=False)
 
     def members(self, sets: Tensor) -> Tensor:
