@@ -1,10 +1,11 @@
-"""Device placement without a GPU."""
+"""Device placement: simulated everywhere, and real where there is a GPU."""
 
 import subprocess
 import sys
 
 import pytest
 import torch
+from every_command import run_every_command
 from helpers import KUAISHOU_PLAN, ROOT, TAOBAO_PLAN, stage_of
 from torch.overrides import TorchFunctionMode
 
@@ -69,3 +70,14 @@ def test_every_command_runs_on_a_second_device(tmp_path, videos, shop, environme
     data = videos if environment == "kuaishou" else shop
     done = subprocess.run([*program, data], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("environment", ["kuaishou", "taobao"])
+def test_every_command_runs_on_a_gpu(tmp_path, monkeypatch, videos, shop, environment, recipe):
+    def allocations():
+        return torch.cuda.memory_stats(0).get("allocation.all.allocated", 0)
+
+    monkeypatch.chdir(tmp_path)
+    torch.cuda.init()
+    run_every_command(environment, recipe, videos if environment == "kuaishou" else shop, allocations, cuda=0)

@@ -32,14 +32,24 @@ def test_a_released_policy_still_plays_its_episodes(path):
     assert load(path).recommend(user, history) == pytest.approx(np.atleast_1d(action[length - 1]), abs=1e-4)
 
 
-PROJECT = ROOT / "tests" / "released" / "format-1" / "project"
-FINISHED = sorted(str(path.parent.relative_to(PROJECT)) for path in PROJECT.glob("saved_models/*/*/*/result.json"))
+RELEASED = ROOT / "tests" / "released"
+FINISHED = pytest.mark.parametrize(
+    ("project", "folder"),
+    [
+        (project.parent.name, str(path.parent.relative_to(project)))
+        for project in sorted(RELEASED.glob("*/project"))
+        for path in sorted(project.glob("saved_models/*/*/*/result.json"))
+    ],
+    indirect=["project"],
+)
 
 
 @pytest.fixture
-def project(tmp_path, monkeypatch):
-    """A working folder as the release left it, moved to another place."""
-    monkeypatch.chdir(shutil.copytree(PROJECT, tmp_path / "project"))
+def project(request, tmp_path, monkeypatch):
+    """A working folder as a release left it, moved to another place. All were trained on the first one's data."""
+    monkeypatch.chdir(shutil.copytree(RELEASED / getattr(request, "param", "format-1") / "project", tmp_path / "moved"))
+    for data in ("videos", "shop", "built"):
+        shutil.copytree(RELEASED / "format-1" / "project" / data, data, dirs_exist_ok=True)
 
 
 def flags_of(folder):
@@ -53,10 +63,11 @@ def scores(folder):
     return flatten({"test": result["test"], "Random": result["yardsticks"]["Random"]})
 
 
-@pytest.mark.parametrize("folder", FINISHED)
+@FINISHED
 def test_a_released_run_scores_the_same(project, folder):
     evaluate.run([folder, "--save", "again", *flags_of(folder)])
-    assert scores("again") == pytest.approx(scores(folder), rel=1e-4)
+    stored = scores(folder)
+    assert {name: scores("again")[name] for name in stored} == pytest.approx(stored, rel=1e-4)
 
 
 @pytest.mark.parametrize(("cls", "folder"), [(KUAISHOU_FIT, "DeepFM"), (KUAISHOU_PLAN, "CIRS")])
@@ -83,7 +94,7 @@ def test_a_released_study_reports_the_same(project):
     assert len(rows) == 2 and all(row in Path("study/report.md").read_text() for row in rows)
 
 
-@pytest.mark.parametrize("folder", FINISHED)
+@FINISHED
 def test_a_released_run_can_be_extended(project, folder):
     config = json.loads(Path(folder, "config.json").read_text())
     options, names = config["options"], ("user_model_name",) if config["stage"] == "UserModel" else ("model_name",)
