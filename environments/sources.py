@@ -10,6 +10,7 @@ from util.files import Stored, read_json
 
 DEMO = "demo"
 LABEL_FILE = "cirs-data.json"
+_MARKS = ("synthetic", "estimated", "clicks", "model_labelled", "uninformative")  # what a label may say of the data
 DEFAULT_FOLDERS = ("data", "environments")
 DOWNLOADS = ("paper", "kuairec", "taobao")  # folders that `CIRS-data.py download` makes, the preferred one first
 
@@ -24,12 +25,20 @@ class Source:
     synthetic: bool = False
     estimated: bool = False  # the rewards were completed by a model
     paper: bool = False  # the very data of the paper
+    clicks: bool = False  # the log had no feedback, and its zeros are pairs that were never seen
+    model_labelled: bool = False  # the tags are clusters
+    uninformative: bool = False  # the model that completed the rewards barely beat a constant
 
     @property
     def caption(self) -> str:
         kinds = {"synthetic": self.synthetic, "estimated rewards": self.estimated, "the paper's data": self.paper}
-        kind = next((name for name, holds in kinds.items() if holds), "not the paper's data")
-        return f"{self.name} ({kind})"
+        remarks = {
+            next((name for name, holds in kinds.items() if holds), "not the paper's data"): True,
+            "unseen pairs stand in for 0": self.clicks,
+            "model-labelled tags": self.model_labelled,
+            "cannot tell methods apart": self.uninformative,
+        }
+        return f"{self.name} ({'; '.join(remark for remark, holds in remarks.items() if holds)})"
 
 
 @dataclass(frozen=True)
@@ -46,8 +55,8 @@ class Found:
         return self.label.get("name") or next(folders)
 
     def source(self, fingerprint: str, paper: bool) -> Source:
-        synthetic, estimated = self.label.get("synthetic", False), self.label.get("estimated", False)
-        return Source(self.name, self.path, fingerprint, synthetic, estimated, paper and not (synthetic or estimated))
+        marks = {name: self.label[name] for name in _MARKS if name in self.label}
+        return Source(self.name, self.path, fingerprint, **marks, paper=paper and not any(marks.values()))
 
 
 def _search(folder: Path, names: Mapping[str, tuple[str, ...]]) -> dict[str, list[Path]]:

@@ -1,92 +1,104 @@
-"""Turning a table's text cells into numbers and times, however they are spelled."""
+"""Turning a column's cells into numbers and times, however they are spelled. A cell that is empty gives NaN."""
+
+import itertools
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-_NO_TIME = pa.array(["nan", "na", "n/a", "nat", "null", "none"])
+NOTHING = ("nan", "na", "n/a", "nat", "null", "none", "\\n", "<na>")  # what programs write for an empty cell
 _SPREADSHEET_DAYS = (25_569, 73_050)  # 1970 to 2100, counted from 1900
+_YEAR_2100 = 4_102_444_800
+_COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
+_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %z", " %H:%M:%S%z", " %I:%M %p", " %I:%M:%S %p")
+_FIX = "give its spelling with --time_format, such as '%d/%m/%Y %H:%M'"
 
 
 class BadCell(Exception):
-    """A cell that cannot be read: its position in the column, and why."""
-
-    def __init__(self, row: int, cause: str) -> None:
-        self.row, self.cause = row, cause
+    """Its arguments are a cell's position in the column, and why it cannot be read."""
 
 
-def refuse(bad: np.ndarray, cells: pa.Array, cause: str) -> None:
+def refuse(bad: np.ndarray, cells: pa.ChunkedArray, cause: str) -> None:
     if bad.any():
         row = int(bad.argmax())
-        raise BadCell(row, f"{(cells[row].as_py() or '')[:40]!r} {cause}")
+        raise BadCell(row, f"{str(cells[row].as_py() if cells[row].is_valid else '')[:40]!r} {cause}")
 
 
-def _flags(mask: pa.Array) -> np.ndarray:
-    return mask.fill_null(False).to_numpy(zero_copy_only=False)
+def _matches(cells: pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(cells, pattern).fill_null(False))
 
 
-def _floats(cells: pa.Array) -> np.ndarray:
-    """Cells as numbers; NaN for an empty cell and for one that holds no number."""
-    try:
-        return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
-    except pa.ArrowInvalid:
-        commas = _flags(pc.match_substring_regex(cells, r"^[-+]?\d*,\d+([eE][-+]?\d+)?$"))
-        grouped = _flags(pc.match_substring_regex(cells, r"^[-+]?[1-9]\d{0,2},\d{3}$"))
-        if (commas == grouped).all() or pc.any(pc.match_substring(cells, ".")).as_py():
-            refuse(commas, cells, "is ambiguous (a decimal comma, or thousands?); write plain numbers such as 1234.5")
-        cells = pc.replace_substring(cells, ",", ".")
-        numeric = pc.match_substring_regex(cells, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)$")
-        return pc.cast(pc.if_else(numeric, cells, None), pa.float64()).to_numpy(zero_copy_only=False)
+def refuse_grouping(cells: pa.ChunkedArray, mark: str, other: str) -> None:
+    """1,234 may be a thousand and more, unless another cell shows that this mark is the decimal one."""
+    decimal = _matches(cells, rf"^[-+]?\d*{mark}\d+([eE][-+]?\d+)?$")
+    grouped = _matches(cells, rf"^[-+]?[1-9]\d?\d?{mark}\d\d\d$")
+    if decimal.any() and ((decimal == grouped).all() or _matches(cells, rf"^[-+]?\d*{other}\d+$").any()):
+        refuse(decimal, cells, "is ambiguous (decimals, or thousands?); write plain numbers such as 1234.5")
 
 
-def refuse_grouping_points(cells: pa.Array) -> None:
-    """Where semicolons separate, 10.867 may be ten thousand. That is refused, unless another value settles it."""
-    grouped = _flags(pc.match_substring_regex(cells, r"^[-+]?[1-9]\d{0,2}\.\d{3}$"))
-    if (grouped == _flags(pc.match_substring(cells, "."))).all():
-        refuse(
-            grouped, cells, "is ambiguous (a decimal point, or thousands?); save it without grouping, or with commas"
-        )
+def _floats(cells: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' numbers, and which cells hold words."""
+    if cells.type == pa.float64():
+        return np.require(cells.to_numpy(), requirements="W"), np.zeros(len(cells), bool)
+    refuse_grouping(cells, ",", r"\.")
+    cells = pc.replace_substring(cells, ",", ".")
+    numeric = _matches(cells, r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf)$")
+    empty = np.asarray(pc.is_in(pc.utf8_lower(cells), pa.array([*NOTHING, None])))
+    return _floats(pc.if_else(numeric, cells, None).cast(pa.float64()))[0], ~numeric & ~empty
 
 
-def numbers(cells: pa.Array, *, signed: bool = False, may_be_empty: bool = False) -> np.ndarray:
-    values = _floats(cells)
-    empty = _flags(cells.is_null())
-    refuse(~np.isfinite(values) & ~(empty & may_be_empty), cells, "is not a finite number")
-    if not signed:
-        refuse(values < 0, cells, "is negative")
+def numbers(cells: pa.ChunkedArray, *, signed: bool = True, may_be_empty: bool = True) -> np.ndarray:
+    values, worded = _floats(cells)
+    refuse(worded | np.isinf(values) | (np.isnan(values) & (not may_be_empty)), cells, "is not a finite number")
+    refuse((values < 0) & (not signed), cells, "is negative")
     return values
 
 
-def _parse_dates(text: pd.Series, spelling: str) -> np.ndarray:
-    moments = pd.to_datetime(text, format=spelling, utc=True, errors="coerce")
-    return ((moments - pd.Timestamp(0, tz="UTC")) // pd.Timedelta(microseconds=1)).to_numpy(np.float64) / 1e6
+def _dates(text: pd.Series, spellings: list[str]) -> np.ndarray:
+    """By the first spelling that fits. One is tried on all cells only if it fits the first that is still unread."""
+    seconds = np.full(len(text), np.nan)
+    while (unread := text[np.isnan(seconds)].dropna()).size:
+        fits = (each for each in spellings if pd.notna(pd.to_datetime(unread.iloc[0], "coerce", format=each)))
+        if not (spelling := next(fits, None)):
+            break
+        since = pd.to_datetime(unread, "coerce", format=spelling, utc=True) - pd.Timestamp(0, tz="UTC")
+        seconds[unread.index] = since // pd.Timedelta(microseconds=1) / 1e6
+    return seconds
 
 
-def times(cells: pa.Array) -> np.ndarray:
-    """Unix seconds, NaN where missing, from Unix seconds, milli-, micro- or nanoseconds, or year-first dates."""
-    values = _floats(cells).copy()
-    refuse(np.isinf(values) | (values < 0), cells, "is not a time")
+def _written_dates(cells: pa.ChunkedArray, worded: np.ndarray) -> np.ndarray:
+    text = pc.replace_substring_regex(pc.if_else(worded, cells, None), r"^[A-Z][a-z][a-z], | (UTC|GMT)$", "")
+    text = pc.replace_substring_regex(text, r"^(\w{1,9})\W+(\w{1,9})\W+(\d{4})(?:[ T,:]+|$)", r"\1 \2 \3 ")
+    text, readings = pc.utf8_rtrim_whitespace(text).to_pandas(), []
+    for order in "%d %m %Y", "%m %d %Y":
+        spellings = map("".join, itertools.product((order, *_NAMED), _CLOCKS))
+        readings.append(_dates(text, ["ISO8601", "%a %b %d %H:%M:%S %z %Y", *spellings]))
+        if not _matches(cells, r"^\d\d?\D").any():
+            break
+    best, *others = sorted(readings, key=lambda each: np.isnan(each).sum())
+    refuse(worded & np.isnan(best), cells, f"is neither Unix time nor a date with a four-digit year; {_FIX}")
+    if others and not (worded & np.isnan(others[0])).any():
+        refuse(worded & (best != others[0]), cells, f"is ambiguous (day first, or month?); {_FIX}")
+    return best
+
+
+def times(cells: pa.ChunkedArray, spelling: str | None = None) -> np.ndarray:
+    """Unix seconds, from dates, from digits such as 20210301083300, or from Unix seconds down to nanoseconds."""
+    if spelling:
+        seconds = _dates(cells.to_pandas(), [spelling])
+        refuse(np.isnan(seconds) & _matches(cells, r"\d"), cells, f"does not fit --time_format {spelling!r}")
+        return seconds
+    values, worded = _floats(cells)
+    known = np.isfinite(values)
+    first, last = values.min(initial=np.inf, where=known), values.max(initial=0, where=known)
+    if _SPREADSHEET_DAYS[0] <= first <= last <= _SPREADSHEET_DAYS[1]:
+        refuse(known, cells, "looks like a spreadsheet's day number; save it as a date or as Unix time")
+    if (digits := len(f"{last:.0f}")) in _COMPACT and 1970 <= first / 10 ** (digits - 4) < 2100:
+        dates = _dates(pd.Series(values.round()).astype("Int64").astype("string"), [_COMPACT[digits]])
+        values = dates if np.isfinite(dates[known]).all() else values
     for least, per_second in ((1e17, 1e9), (1e14, 1e6), (1e11, 1e3)):
         values[values >= least] /= per_second
-    worded = np.isnan(values) & _flags(cells.is_valid())
-    if worded.any():
-        worded &= ~_flags(pc.is_in(pc.utf8_lower(cells), _NO_TIME))
-        values[worded] = _parse_dates(cells.filter(worded).to_pandas().str.removesuffix(" UTC"), "ISO8601")
-        refuse(worded & np.isnan(values), cells, "is neither Unix time nor a year-first date (2020-07-05 00:08:23)")
-    return values
-
-
-def settle_times(seconds: np.ndarray) -> np.ndarray:
-    """Catch whole columns of numbers that are really dates: 20200705, or a spreadsheet's count of days."""
-    known = np.isfinite(seconds)
-    if not known.any():
-        return seconds
-    first, last = np.nanmin(seconds), np.nanmax(seconds)
-    if _SPREADSHEET_DAYS[0] <= first and last <= _SPREADSHEET_DAYS[1]:
-        raise BadCell(int(known.argmax()), "looks like a spreadsheet's day number; save it as a date or as Unix time")
-    if first >= 19700101 and last <= 21000101:
-        dates = _parse_dates(pd.Series(np.nan_to_num(seconds).astype(np.int64)).astype(str), "%Y%m%d")
-        if np.isfinite(dates[known]).all():
-            return dates
-    return seconds
+    refuse((values < 0) | (values > _YEAR_2100), cells, f"is not a time from 1970 to 2100; {_FIX}")
+    return np.where(worded, _written_dates(cells, worded), values) if worded.any() else values

@@ -1,6 +1,8 @@
-"""Writing files so that a crash leaves nothing half-written, and naming them so that text stays text."""
+"""Opening files, writing them so that a crash leaves nothing half-written, and naming them so that text stays text."""
 
+import codecs
 import contextlib
+import gzip
 import hashlib
 import io
 import json
@@ -8,10 +10,13 @@ import os
 import re
 import shutil
 import tempfile
+import zipfile
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import numpy as np
 import xxhash
 from filelock import FileLock
 
@@ -19,6 +24,42 @@ from util.errors import UserError
 
 MAX_NAME_BYTES = 200
 Stored = dict[str, Any]  # what `json` or `torch.load` gives back
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    with path.open("rb") as file:
+        if file.read(23) == b"version https://git-lfs":
+            raise UserError(f"{path}, line 1: this is a Git LFS pointer, not the file itself; run `git lfs pull`")
+
+
+def _open_bytes(path: Path) -> IO[bytes] | gzip.GzipFile:
+    """`a.zip` is the archive's one file, and `a.zip/b.csv` is one of several."""
+    archive = next((each for each in (path, *path.parents) if each.suffix.lower() == ".zip" and each.is_file()), None)
+    if not archive:
+        refuse_lfs_pointer(path)
+        return gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb")
+    with zipfile.ZipFile(archive) as zipped:
+        files = [name for name in zipped.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+        if len(named := [name for name in files if (archive / name).is_relative_to(path)]) != 1:
+            raise UserError(
+                f"{archive} is a zip archive; name one of its files as {archive}/NAME: {', '.join(files[:30])}"
+            )
+        return zipped.open(named[0])
+
+
+@contextlib.contextmanager
+def open_text(
+    path: Path, encoding: str = "utf-8", errors: str = "strict", newline: str | None = ""
+) -> Iterator[IO[str]]:
+    """Open a plain, gzipped or zipped file."""
+    try:
+        codec = "utf-8-sig" if codecs.lookup(encoding).name == "utf-8" else encoding
+        with io.TextIOWrapper(_open_bytes(path), codec, errors, newline) as file:
+            yield file
+    except UnicodeError as error:
+        raise UserError(f"{path} is not {encoding.upper()} text; save it as UTF-8") from error
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise UserError(f"{path} is truncated or damaged: {error}") from error
 
 
 @contextlib.contextmanager
@@ -51,6 +92,15 @@ def read_json(path: Path) -> Stored:
         return json.loads(path.read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON: {error}") from error
+
+
+def read_arrays(path: Path, names: Iterable[str] | None = None) -> dict[str, np.ndarray]:
+    """Those of a NumPy archive: all, or the ones named."""
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            return {name: stored[name] for name in names or stored}
+    except (zipfile.BadZipFile, ValueError, EOFError, KeyError) as error:
+        raise UserError(f"{path} is truncated or damaged; restore it from a copy, or make it again") from error
 
 
 def _remove_abandoned(parent: Path) -> None:

@@ -52,7 +52,7 @@ def _add(parser: argparse._ActionsContainer, name: str, spec: Spec) -> None:
     parser.add_argument(
         name if spec.positional else f"--{name}",
         type=functools.partial(_converted, spec),
-        nargs=("+" if spec.positional else "*") if spec.many else None,
+        nargs=("+" if spec.positional else "*") if spec.many else "?" if spec.positional and spec.optional else None,
         metavar="{" + ",".join(map(str, spec.choices)) + "}" if spec.choices else None,
         help=text,
     )

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
@@ -47,3 +47,9 @@ def latex(rows: Rows, caption: str) -> str:
 
 def as_html(rows: Rows) -> str:
     return str(tabulate(rows[1:], rows[0], "html", disable_numparse=True, stralign=None))
+
+
+def facts_text(facts: Mapping[str, object]) -> str:
+    return aligned(
+        [[f"  {name}", f"{value:,}" if isinstance(value, int) else str(value)] for name, value in facts.items()]
+    )

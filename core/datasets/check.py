@@ -1,7 +1,6 @@
 """`CIRS-data.py check`."""
 
 from collections.abc import Mapping
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +13,7 @@ from environments.VirtualTaobao import data as taobao
 from environments.VirtualTaobao.simulator import MAX_CLICKS
 from util.errors import UserError
 from util.plots import new_figure, save_figure
-from util.text_tables import aligned
+from util.text_tables import facts_text
 
 
 class Summary(NamedTuple):
@@ -26,16 +25,13 @@ class Summary(NamedTuple):
 def _kuaishou(folder: str | None) -> Summary:
     data = load_kuaishou(folder)
     log, catalogue, observed = data.log, data.catalogue, ~np.isnan(data.matrix)
-    users, videos, span = len(catalogue.user_ids), len(catalogue.video_ids), "none"
-    if log.has_times:
-        ends = (datetime.fromtimestamp(end(log.time), UTC) for end in (np.nanmin, np.nanmax))
-        span = " to ".join(f"{moment:%Y-%m-%d %H:%M}" for moment in ends) + " UTC"
+    users, videos = len(catalogue.user_ids), len(catalogue.video_ids)
     distinct = log.without_copies()
     copies = len(log.user) - len(distinct.user)
     facts = {
         **{"users": users, "videos": videos, "tags": len(catalogue.tag_names), "log rows": len(log.user)},
         "log density (rows / cells)": f"{len(log.user) / users / videos:.2%}",
-        "time span": span,
+        "time span": log.time_span or "none",
         "mean reward in the log": f"{log.reward.mean(dtype=np.float64):.4f}",
         "environment": "{:,} users x {:,} videos".format(*data.matrix.shape),
         "environment density": f"{observed.mean():.2%}",
@@ -84,11 +80,7 @@ def check(options: Check) -> None:
     for name in present:
         source, facts, distributions = readers[name][1](options.data)
         print(f"{name.title()}: {source.caption}, fingerprint {source.fingerprint}")
-        print(
-            aligned(
-                [[f"  {key}", f"{value:,}" if isinstance(value, int) else str(value)] for key, value in facts.items()]
-            )
-        )
+        print(facts_text(facts))
         figure, axes = new_figure(1, len(distributions), source.caption)
         for axis, (label, values) in zip(axes[0], distributions.items(), strict=True):
             axis.stairs(*np.histogram(values, bins=40), fill=True)

@@ -1,5 +1,7 @@
 """The options of `CIRS-data.py`'s commands."""
 
+import re
+
 from util.errors import UserError
 from util.options import Options, option
 
@@ -44,22 +46,41 @@ class Generate(Options):
 class Build(Options):
     """Turn your own interaction log into a data set for the Kuaishou scripts."""
 
-    log: str = option("", "CSV, TSV or Parquet with user, item, feedback and optionally time", positional=True)
-    tags: str = option("", "table of each item's tags, as [27, 9] or Action|Comedy", positional=True)
+    log: str = option("", "table of user, item, and optionally feedback and time", positional=True)
+    tags: str | None = option(None, "table of each item's tags; without it, items are clustered", positional=True)
     out: str = option("own-data", "folder to create")
-    user_column: str | None = option(None, "header of the user; auto is user_id or user")
-    item_column: str | None = option(
-        None, "header of the item in both files; auto is item_id, movie_id, video_id, item"
-    )
-    feedback_column: str | None = option(None, "header of the feedback; auto is rating, feedback or watch_ratio")
-    time_column: str | None = option(None, "header of the time; auto is timestamp, time, datetime or date, if any")
-    tag_column: str | None = option(None, "header of the tags; auto is tags, genres, feat or tag")
+    matrix: str | None = option(None, "the true feedback of nearly every pair: a long or wide table, or .npy")
+    test_log: str | None = option(None, "a uniformly sampled log, from which the environment's rewards are estimated")
+    user_features: str | None = option(None, "table of users' attributes")
+    user_column: str | None = option(None, "header of the user, or its place from 1; auto knows the usual ones")
+    item_column: str | None = option(None, "the same for the item")
+    feedback_column: str | None = option(None, "the same for the feedback; `none` makes every row a click")
+    time_column: str | None = option(None, "the same for the time; DATE+CLOCK joins two, and `none` reads no time")
+    tag_column: str | None = option(None, "the same for the tags")
+    tag_item_column: str | None = option(None, "the same for the item in the table of tags")
+    tag_separator: str | None = option(None, "what stands between tags; auto reads lists, |, commas and semicolons")
+    time_format: str | None = option(None, "spelling of the times, such as '%d/%m/%Y %H:%M'")
+    encoding: str = option("utf-8", "of the text files, such as latin-1")
+    feedback_values: tuple[str, ...] = option((), "numbers for feedback that is words: view=1 purchase=5")
+    missing: tuple[float, ...] = option((), "feedback that means none, such as -1; those rows are left out")
     rescale: tuple[float, ...] = option((), "LOW HIGH: map feedback in that range linearly to 0..5")
     clip: bool = option(False, "cut feedback to its range, instead of refusing what lies outside")
-    users: int = option(1000, "the environment keeps this many of the most active users", low=1)
-    items: int = option(2000, "and this many of the most popular items", low=2)
-    seed: int = option(0, "seed of the split and of the model", low=0)
+    first_id: int | None = option(None, "id of the first row and column of a --matrix that has no ids", choices=(0, 1))
+    users: int | None = option(
+        None, "the environment keeps this many of the most active users; auto is 1,000, or all of a --matrix", low=1
+    )
+    items: int | None = option(None, "and this many of the most popular items; auto is 2,000, or all", low=2)
+    clusters: int = option(20, "tags to make, if there is no table of them", low=2, high=1000)
+    seed: int = option(0, "seed of the split and of the models", low=0, high=2**32 - 1)
 
     def check(self) -> None:
         if self.rescale and not (len(self.rescale) == 2 and self.rescale[0] < self.rescale[1]):
             raise UserError("--rescale takes two numbers, LOW and a larger HIGH")
+        if self.matrix and self.test_log:
+            raise UserError("--matrix and --test_log both give the environment's rewards; choose one")
+        if not all(re.fullmatch(r".+=-?\d+(\.\d+)?", each) for each in self.feedback_values):
+            raise UserError("--feedback_values takes WORD=NUMBER pairs, such as view=1 purchase=5")
+        try:
+            "".encode(self.encoding)
+        except LookupError:
+            raise UserError(f"--encoding {self.encoding} is unknown; usual ones are latin-1, cp1252 and gbk") from None

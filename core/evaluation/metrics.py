@@ -148,8 +148,8 @@ class Diversity(CatalogueMetric):
 class Novelty(CatalogueMetric):
     def __init__(self, options: RunOptions, data: CatalogueData) -> None:
         super().__init__(options, data)
-        rows = np.bincount(data.log.video, minlength=len(data.catalogue.video_ids))[data.catalogue.env_videos]
-        self.surprise = torch.from_numpy(-np.log(rows.clip(min=1) / len(data.log.video)))
+        rows = np.bincount(data.seen.video, minlength=len(data.catalogue.video_ids))
+        self.surprise = torch.from_numpy(-np.log(rows[data.catalogue.env_videos].clip(min=1) / rows.sum()))
 
     def __call__(self, episodes: Episodes) -> float:
         return float(self.surprise[episodes.action[episodes.played]].mean())

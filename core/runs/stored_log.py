@@ -1,14 +1,11 @@
 """A run's own copy of the log, so that it can serve without the data."""
 
-import zipfile
-
 import numpy as np
 
 from core.tasks import CatalogueTask, Task
 from environments.catalogue.data import Log
 from util.cache import Arrays
-from util.errors import UserError
-from util.files import atomic_file
+from util.files import atomic_file, read_arrays
 from util.runs import RunFolder
 
 
@@ -23,21 +20,20 @@ def save_log(folder: RunFolder, task: Task) -> None:
     }
     if vars(task.options).get("reward_terms"):
         arrays |= {"reward": log.reward, "time": log.time}
+    if task.source.clicks:
+        arrays["seen"] = log.reward > 0
     with atomic_file(folder.log) as file:
         np.savez(file, allow_pickle=False, **arrays)
 
 
 class StoredLog:
     def __init__(self, folder: RunFolder) -> None:
-        try:
-            with np.load(folder.log, allow_pickle=False) as stored:
-                self.arrays = dict(stored)
-        except (zipfile.BadZipFile, ValueError, EOFError) as error:
-            raise UserError(f"{folder.log} is damaged; restore it from a copy, or train the run again") from error
+        self.arrays = read_arrays(folder.log)
 
     def videos_of(self, user: int) -> np.ndarray:
         """In the log's numbers."""
-        return self.arrays["video"][self.arrays["starts"][user] : self.arrays["starts"][user + 1]]
+        rows = slice(*self.arrays["starts"][user : user + 2])
+        return self.arrays["video"][rows][self.arrays["seen"][rows] if "seen" in self.arrays else ...]
 
     def whole(self) -> Log:
         rows = np.diff(self.arrays["starts"])

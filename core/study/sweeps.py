@@ -9,9 +9,8 @@ from core.config.options import FitOptions
 from core.config.scripts import SCRIPTS, Script, script_of
 from core.study.jobs import Cell, Job, Jobs
 from util.errors import UserError
-from util.files import Stored
+from util.files import Stored, open_text
 from util.options import Values, shown
-from util.tables import open_text
 
 MAX_RUNS = 10_000
 _KEYS = {"script": str, "seeds": list, "fixed": dict, "vary": dict, "variants": dict}

@@ -10,8 +10,7 @@ from environments.VirtualTaobao.demo import demo_folder
 from environments.VirtualTaobao.log import TaobaoLog, read_log
 from environments.VirtualTaobao.simulator import LAYERS, Simulator, read_weights
 from util.cache import Arrays, cached_arrays, fingerprint
-from util.files import git_blob_id
-from util.tables import open_text
+from util.files import git_blob_id, open_text
 
 PAPER_LOG_BLOB = "2ee865b09f06c06e094c127d987b9b9bec60859f"
 _CACHE_VERSION = 1

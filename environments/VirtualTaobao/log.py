@@ -10,7 +10,8 @@ import numpy as np
 
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, OBSERVATION_WIDTH, USER_WIDTH
 from util.errors import UserError
-from util.tables import HEADER_SEARCH_LINES, open_text, refuse_lfs_pointer
+from util.files import open_text
+from util.sheets import HEADER_SEARCH_LINES
 
 ROW_WIDTH = OBSERVATION_WIDTH + ACTION_WIDTH + 1
 PAGE = OBSERVATION_WIDTH - 1
@@ -65,7 +66,6 @@ def _parse(path: Path, numbers: tuple[int, ...], lines: tuple[str, ...]) -> np.n
 
 
 def read_log(path: Path) -> TaobaoLog:
-    refuse_lfs_pointer(path)
     blocks, numbered = [], _numbered_lines(path)
     while block := list(itertools.islice(numbered, 8192)):
         numbers, lines = zip(*block, strict=True)

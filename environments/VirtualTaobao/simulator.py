@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from util.errors import UserError
-from util.tables import refuse_lfs_pointer
+from util.files import refuse_lfs_pointer
 from util.tensors import load_tensors
 
 ATTRIBUTE_SIZES = (8, 8, 11, 11, 11, 11, 2, 2, 3, 18, 3)

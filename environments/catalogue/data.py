@@ -3,10 +3,12 @@
 import dataclasses
 import functools
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 import numpy as np
 import torch
 
+from environments.catalogue import attributes
 from environments.sources import Source
 from util.errors import UserError
 
@@ -24,6 +26,15 @@ class Catalogue:
     duration: np.ndarray  # [videos], seconds; 0 if the data has none
     env_users: np.ndarray  # the users of the environment's matrix
     env_videos: np.ndarray  # and its videos
+    user_questions: np.ndarray | None = None  # [questions], if users have attributes; see `attributes`
+    user_answers: np.ndarray | None = None  # [users, questions]
+    video_questions: np.ndarray | None = None
+    video_answers: np.ndarray | None = None
+
+    def attributes(self, kind: str) -> torch.Tensor | None:
+        """Of every "user" or "video", as a model reads them: [ids, questions], 0 on average."""
+        found = self.user_answers if kind == "user" else self.video_answers
+        return None if found is None else torch.from_numpy(attributes.centred(found, found))
 
     @functools.cached_property
     def env_user_ids(self) -> np.ndarray:
@@ -68,6 +79,7 @@ class Catalogue:
     def plain(self) -> dict[str, torch.Tensor | list[str]]:
         """As tensors and lists, for a checkpoint."""
         arrays = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        arrays = {name: each for name, each in arrays.items() if each is not None}
         return {name: each.tolist() if each.dtype.kind == "U" else torch.tensor(each) for name, each in arrays.items()}
 
     @classmethod
@@ -89,6 +101,13 @@ class Log:
     @functools.cached_property
     def has_times(self) -> bool:
         return not np.isnan(self.time).all()
+
+    @property
+    def time_span(self) -> str:
+        if not self.has_times:
+            return ""
+        ends = (datetime.fromtimestamp(end(self.time), UTC) for end in (np.nanmin, np.nanmax))
+        return " to ".join(f"{moment:%Y-%m-%d %H:%M}" for moment in ends) + " UTC"
 
     def rows(self, kept: np.ndarray) -> "Log":
         return Log(self.user[kept], self.video[kept], self.reward[kept], self.time[kept])
@@ -132,3 +151,8 @@ class CatalogueData:
     matrix: np.ndarray  # [env users, env videos]: min(watch ratio, 5), NaN where unobserved. For evaluation only
     notes: dict[str, int]  # counts of what reading merged, capped or left out
     planted: Planted | None = None
+
+    @property
+    def seen(self) -> Log:
+        """The rows that really happened: in a log of clicks, not the zeros that stand in for pairs never seen."""
+        return self.log.rows(self.log.reward > 0) if self.source.clicks else self.log

@@ -9,7 +9,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from environments.catalogue.assembly import Tables, assemble
+from environments.catalogue.assembly import Matrix, Tables, assemble
 from environments.catalogue.data import Catalogue, CatalogueData, Log, Planted
 from environments.rules import CATALOGUE, DATASETS, CatalogueRules
 from environments.sources import Found, locate
@@ -18,9 +18,9 @@ from util.cache import Arrays, cached_arrays, fingerprint
 from util.errors import UserError
 from util.registry import Part, is_built_in
 
-__all__ = ["Dataset", "Tables", "load_catalogue"]
+__all__ = ["Dataset", "Matrix", "Tables", "load_catalogue"]
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 
 
 @DATASETS.holds
@@ -29,6 +29,7 @@ class Dataset(Part, ABC):
 
     Options: ClassVar[type[options.Options]] = options.Options
     files: ClassVar[Mapping[str, tuple[str, ...]]]  # for each role, the names that its file may have
+    optional_files: ClassVar[Mapping[str, str]] = {}  # by role: files that are read if they lie beside the first
     how_to_get: ClassVar[str] = "name the folder that holds the files with --data"
     paper_size: ClassVar[tuple[int, int, int] | None] = None  # log rows, users and videos of the published data
 
@@ -56,16 +57,20 @@ def load_catalogue(rules: CatalogueRules) -> CatalogueData:
     cls = DATASETS.find(rules.env, CATALOGUE, Dataset)
     dataset = cls(rules)
     found = locate(rules.data, dataset.files, dataset.demo, dataset.how_to_get)
+    beside = {role: next(iter(found.files.values())).with_name(name) for role, name in dataset.optional_files.items()}
+    files = found.files | {role: path for role, path in beside.items() if path.exists()}
 
     def parse() -> Arrays:
-        arrays = assemble(dataset.read(found.files))
+        arrays = assemble(dataset.read(files))
         values = (np.asarray(value) for name, value in sorted(arrays.items()) if name != "notes")
         return {**arrays, "fingerprint": np.array(fingerprint(values))}
 
     # A user's reader may change from one minute to the next, so its output is never cached.
-    key = [_CACHE_VERSION, *found.files.values(), *(getattr(rules, name) for name in cls.Options.specs)]
+    key = [_CACHE_VERSION, *files.values(), *(getattr(rules, name) for name in cls.Options.specs)]
     stored = cached_arrays(rules.env, key, parse) if is_built_in(cls) else parse()
-    catalogue = Catalogue(**{field.name: stored[field.name] for field in dataclasses.fields(Catalogue)})
+    catalogue = Catalogue(
+        **{field.name: stored[field.name] for field in dataclasses.fields(Catalogue) if field.name in stored}
+    )
     log = Log(**{field.name: stored[field.name] for field in dataclasses.fields(Log)})
     source = found.source(str(stored["fingerprint"]), (len(log.user), *stored["matrix"].shape) == dataset.paper_size)
     notes = json.loads(str(stored["notes"]))

@@ -89,7 +89,7 @@ def test_a_built_set_trains_and_serves(movies, tmp_path, capsys):
     ratings, build = movies
     data = build("ratings.tsv", ratings)
     error = json.loads(Path(data.source.path, "cirs-data.json").read_text())["held_out"]
-    assert error["rmse"] < 0.8 * error["rmse_of_the_mean"] and "rows are left out" in capsys.readouterr().out
+    assert error["rmse"] < 0.8 * error["rmse_of_the_mean"] and "left out: the item is not in" in capsys.readouterr().out
     assert len(data.log.user) == pytest.approx(len(ratings) / 2, rel=0.05) and "Kids, young" in data.catalogue.tag_names
     train(KUAISHOU_FIT, {"data": data.source.path, "out": str(tmp_path), "epoch": 2})
     folder, result = train(KUAISHOU_PLAN, {"out": str(tmp_path), "epoch": 1, "step_per_epoch": 500})

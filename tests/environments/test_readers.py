@@ -78,7 +78,7 @@ def test_files_as_people_save_them(tmp_path, name):
         (LOG.replace("1.25", "1,25"), "line 2: 6 columns"),
         (LOG.replace("\n7,", "\n,"), "line 2: user_id '' is empty"),
         (LOG.replace("watch_ratio", "score"), "line 1: no column watch_ratio"),
-        (LOG.replace("1593878990.5", "05/07/2020"), "line 3: timestamp '05/07/2020' is neither"),
+        (LOG.replace("1593878990.5", "05/07/2020"), "line 3: timestamp '05/07/2020' is ambiguous"),
         (LOG.replace(",", ";").replace("9000", "9,000"), "line 2: video_duration '9,000' is ambiguous"),
         (LOG.replace(",", ";").replace("9000", "9.000"), "line 2: video_duration '9.000' is ambiguous"),
         (LOG.splitlines(True)[0], "no rows"),
