@@ -50,6 +50,18 @@ class Episodes:
         return self.played.sum(1)
 
 
+def joined(parts: list[Episodes]) -> Episodes:
+    """Batches as one. Those that ended early are padded."""
+    turns = max(each.played.shape[1] for each in parts)
+
+    def padded(name: str, values: Tensor) -> Tensor:
+        if name in ("user", "left"):
+            return values
+        return torch.cat((values, values.new_zeros(len(values), turns - values.shape[1], *values.shape[2:])), 1)
+
+    return Episodes(*(torch.cat([padded(name, vars(each)[name]) for each in parts]) for name in vars(parts[0])))
+
+
 @torch.no_grad()
 def rollout(world: World, agent: Agent, user: Tensor, protocol: Protocol = FREE) -> Episodes:
     """Play one episode for each user."""

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from util.errors import UserError
 from util.files import Stored, atomic_file, read_json, safe_name, write_text
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 Record = Stored  # of one epoch
 
 

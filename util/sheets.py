@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
@@ -27,14 +28,15 @@ _LONGEST_VALUE = 1000  # lines
 class TextSheet:
     """`known` says whether a cell is a header that is wanted. Without a header, columns are called 1, 2 and so on."""
 
-    unit = "line"
+    unit, width = "line", 0
 
     def __init__(self, path: Path, known: Callable[[str], bool], encoding: str = "utf-8") -> None:
         self.name, self.path, self.encoding = str(path), path, encoding
         with open_text(path, encoding, errors="replace") as file:
             head = list(itertools.islice(iter(lambda: file.readline(_BLOCK), ""), 10 * HEADER_SEARCH_LINES))
         self.newline = "\n" if any("\n" in line for line in head) else None  # else a lone CR ends no line
-        head = re.split("\r*\n" if self.newline else "\r", "".join(head).replace("::", _SEPARATORS[0]))
+        self.separator = _SEPARATORS[0]
+        head = self._plain("".join(head).replace("\r", "\r" if self.newline else "\n")).split("\n")
 
         def score(separator: str) -> tuple[int, int, int, int]:
             """The most wanted headers on one line, the most lines of one width, that width, and the first line."""
@@ -57,13 +59,21 @@ class TextSheet:
             self.header = [str(place + 1) for place in range(self.width)]
         self.place = f"{path}, line {self.skip + 1}"
 
+    def _plain(self, text: str) -> str:
+        text = text.replace("\r\n", "\n").replace("\r", " ") if "\r" in text else text
+        return text.replace("::", self.separator) if self.separator == _SEPARATORS[0] else text
+
     def _record(self, lines: list[str], first: int) -> tuple[list[str], int]:
         """The cells from a line on, and how many lines they take. A quote that is not properly closed is text."""
-        text = (lines[at].replace("\r", " ") for at in range(first, min(len(lines), first + _LONGEST_VALUE)))
+        text = (lines[at] for at in range(first, min(len(lines), first + _LONGEST_VALUE)))
         reader = csv.reader(text, delimiter=self.separator, strict=True, skipinitialspace=True)
         with contextlib.suppress(csv.Error):
             return next(reader), reader.line_num
-        return lines[first].split(self.separator), 1
+        line = lines[first].rstrip("\n")
+        with contextlib.suppress(csv.Error):
+            if len(cells := next(csv.reader([line], delimiter=self.separator))) == self.width:
+                return cells, 1
+        return line.split(self.separator), 1
 
     def _carefully(self, lines: list[str], line: int, more: Iterator[str], places: list[int]) -> tuple[Batch, int]:
         rows, numbers, at, count = [], [], 0, len(lines)
@@ -87,30 +97,31 @@ class TextSheet:
 
     def _quickly(self, block: str, lines: int, places: list[int]) -> list[pa.Array] | None:
         """None unless every line is one whole row."""
-        names = list(map(str, places))
+        names, content = list(map(str, places)), np.frombuffer(block.encode(), np.uint8)
+        if '"' in block:
+            quotes_before = np.flatnonzero(content == ord('"')).searchsorted(np.flatnonzero(content == ord("\n")))
+            if (quotes_before % 2).any() or f'{self.separator} "' in block:
+                return None
         with contextlib.suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(block.encode()),
+                pa.py_buffer(content),
                 pyarrow.csv.ReadOptions(column_names=list(map(str, range(self.width))), block_size=_BLOCK // 2),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
             )
-            if len(table) == lines and not (block.count('"') % 2 or f'{self.separator} "' in block):
+            if len(table) == lines:
                 return [column.combine_chunks() for column in table.columns]
         return None
 
     def batches(self, places: list[int]) -> Generator[Batch]:
-        def plain(text: str) -> str:
-            return text.replace("::", self.separator) if self.separator == _SEPARATORS[0] else text
-
         with open_text(self.path, self.encoding, errors="replace", newline=self.newline) as file:
             line = 1 + len(list(itertools.islice(file, self.skip + self.has_header)))
-            while block := plain(file.read(_BLOCK) + file.readline()):
+            while block := self._plain(file.read(_BLOCK) + file.readline()):
                 lines = block.count("\n") + (block[-1] != "\n")
                 if columns := self._quickly(block, lines, places):
                     yield columns, range(line, line + lines)
                 else:
-                    batch, lines = self._carefully(io.StringIO(block).readlines(), line, map(plain, file), places)
+                    batch, lines = self._carefully(io.StringIO(block).readlines(), line, map(self._plain, file), places)
                     yield batch
                 line += lines
 

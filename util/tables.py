@@ -5,7 +5,7 @@ import functools
 import itertools
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -132,6 +132,21 @@ class Table:
             except cells.BadCell as bad:
                 raise self.error(bad.args[0], f"{self.title(columns[key].places)} {bad.args[1]}") from None
         return pd.DataFrame(frame, copy=False)
+
+    def matrix(self, ids: list[int], check_size: Callable[[int, int], None]) -> tuple[list[str], list[str], np.ndarray]:
+        """A wide table's row ids, column ids and numbers. Only one with a header has ids: in that place, or first."""
+        place, column = (ids or [0])[0] if self.has_header else None, Column([], "number")
+        names, blocks = list[str](), list[np.ndarray]()
+        for batch in self.batches(list(range(len(self.header)))):
+            names += [] if place is None else batch.pop(place).fill_null("").to_pylist()
+            before, rows = sum(map(len, blocks)), len(batch[0])
+            check_size(before + rows, len(batch))
+            try:
+                values = self.converted([self.packed(pa.concat_arrays(batch), column)], column)
+            except cells.BadCell as bad:
+                raise self.error(before + bad.args[0] % rows, bad.args[1]) from None
+            blocks.append(values.reshape(len(batch), rows).T.astype(np.float32))
+        return names, [name for at, name in enumerate(self.header) if at != place], np.concatenate(blocks)
 
     def title(self, places: list[int]) -> str:
         return " and ".join(self.header[place] if self.has_header else f"column {place + 1}" for place in places)

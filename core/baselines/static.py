@@ -12,7 +12,7 @@ from core.tasks import CatalogueTask, Task
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
 from core.user_model.taobao import ClickModel
-from environments.catalogue.world import CatalogueWorld
+from environments.catalogue.world import ByUser, CatalogueWorld
 from environments.rollout import Agent, Protocol, Turn
 from environments.VirtualTaobao.agents import WeightAgent
 from environments.world import spread, take
@@ -26,12 +26,12 @@ class ScoreAgent:
     """
 
     def __init__(
-        self, scores: Tensor, *, temperature: float | None = None, epsilon: float = 0, ucb: bool = False
+        self, scores: Tensor | ByUser, *, temperature: float | None = None, epsilon: float = 0, ucb: bool = False
     ) -> None:
         self.scores, self.temperature, self.epsilon, self.ucb = scores, temperature, epsilon, ucb
 
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
-        self.no_repeat, self.allowed = no_repeat, self.scores.index_select(0, world.user)
+        self.no_repeat, self.allowed = no_repeat, self.scores[world.user]
         self.counts = torch.ones(world.videos, device=world.device)
 
     def bonus(self) -> Tensor:
@@ -56,11 +56,19 @@ class ScoreAgent:
 class StaticPlayer:
     """Gives the model's agent for each protocol of a task."""
 
-    def __init__(self, task: Task, model: UserModel) -> None:
-        self.task, self.model = task, model
+    def __init__(self, task: Task, model: UserModel, watched: bool = False) -> None:
+        """If it is only `watched`, it plays the same few users in every protocol, and needs no other's scores."""
+        self.task, self.model, self.watched = task, model, watched
+        self._rows: tuple[Tensor, Tensor] | None = None
         self.temperatures = None
         if isinstance(task, CatalogueTask) and isinstance(model, VideoModel):
             self.temperatures = Temperatures(task, model)
+
+    def _watched_rows(self, user: Tensor) -> Tensor:
+        assert isinstance(self.model, VideoModel)
+        if self._rows is None or not torch.equal(self._rows[0], user):
+            self._rows = user, self.model.rows(user)
+        return self._rows[1].clone()
 
     def __call__(self, protocol: Protocol) -> Agent:
         model, options = self.model, self.task.options
@@ -71,4 +79,5 @@ class StaticPlayer:
             return WeightAgent(best_of(model.favourites, model.interest, rule_aware=False), options.epsilon)
         assert isinstance(model, VideoModel) and isinstance(options, CatalogueFit) and self.temperatures
         temperature = (options.temperature or self.temperatures.best(protocol)) if options.is_softmax else None
-        return ScoreAgent(model.matrix, temperature=temperature, epsilon=options.epsilon, ucb=options.is_ucb)
+        scores = ByUser(self._watched_rows) if self.watched else model.matrix
+        return ScoreAgent(scores, temperature=temperature, epsilon=options.epsilon, ucb=options.is_ucb)

@@ -10,7 +10,7 @@ from torch import Tensor
 from core.tasks import CatalogueTask
 from core.user_model.fitter import split_rows
 from core.user_model.kuaishou import VideoModel
-from environments.catalogue.world import CatalogueWorld, MatrixReward
+from environments.catalogue.world import CatalogueWorld
 from environments.rollout import Protocol, Turn, rollout
 from util.compute import stream
 
@@ -51,10 +51,18 @@ class Temperatures:
         paid = isotonic_regression(log.reward[rows][order.cpu().numpy()]).x
         return scores, self.model.columns(paid=paid.astype(np.float32))["paid"]
 
+    @functools.cached_property
+    def _trial(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Some users, their scores for every video, and a uniform number for each score."""
+        catalogue, generator = self.model.catalogue, stream(self.model.options.seed, "temperature")
+        user = torch.randint(len(catalogue.env_users), (_TRIAL_USERS,), generator=generator).to(self.task.device)
+        uniform = torch.rand(_TRIAL_USERS, len(catalogue.env_videos), generator=generator).to(self.task.device)
+        return user, self.model.rows(user), uniform
+
     def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
         assert self._calibration
-        scores, paid = self._calibration
-        return paid[torch.bucketize(MatrixReward(self.model.matrix)(world, action), scores[1:], right=True)]
+        (scores, paid), place = self._calibration, torch.arange(len(action), device=action.device) % _TRIAL_USERS
+        return paid[torch.bucketize(self._trial[1][place, action], scores[1:], right=True)]
 
     def best(self, protocol: Protocol) -> float | None:
         """None is no softmax at all. It is best where nobody can leave, since a higher score never pays less."""
@@ -66,11 +74,8 @@ class Temperatures:
     def _try_all(self, protocol: Protocol) -> float | None:
         if not self._calibration:
             return 1.0
-        world, matrix = self.task.world(protocol, self), self.model.matrix
-        generator, turns = stream(self.model.options.seed, "temperature"), world.rules.max_turn
-        user = torch.randint(world.users, (_TRIAL_USERS,), generator=generator).to(world.device)
-        uniform = torch.rand(_TRIAL_USERS, world.videos, generator=generator).to(world.device)
-        scores, gumbel = matrix[user], -(-uniform.log()).log()
+        world, (user, scores, uniform) = self.task.world(protocol, self), self._trial
+        turns, gumbel = world.rules.max_turn, -(-uniform.log()).log()
 
         def drawn(temperature: float | None) -> Tensor:
             if temperature is None:

@@ -24,7 +24,7 @@ class Summary(NamedTuple):
 
 def _kuaishou(folder: str | None) -> Summary:
     data = load_kuaishou(folder)
-    log, catalogue, observed = data.log, data.catalogue, ~np.isnan(data.matrix)
+    log, catalogue, observed = data.log, data.catalogue, data.matrix[~np.isnan(data.matrix)]
     users, videos = len(catalogue.user_ids), len(catalogue.video_ids)
     distinct = log.without_copies()
     copies = len(log.user) - len(distinct.user)
@@ -34,8 +34,8 @@ def _kuaishou(folder: str | None) -> Summary:
         "time span": log.time_span or "none",
         "mean reward in the log": f"{log.reward.mean(dtype=np.float64):.4f}",
         "environment": "{:,} users x {:,} videos".format(*data.matrix.shape),
-        "environment density": f"{observed.mean():.2%}",
-        "mean reward in the environment": f"{data.matrix[observed].mean(dtype=np.float64):.4f}",
+        "environment density": f"{observed.size / data.matrix.size:.2%}",
+        "mean reward in the environment": f"{observed.mean(dtype=np.float64):.4f}",
         "median duration": f"{np.median(catalogue.duration):.2f} s" if catalogue.duration.any() else "none",
         "log rows that copy another, time included (counted once, unless --keep_copies)": copies,
         "other log rows that share an instant (they have no order)": int(distinct.tied().sum()),
@@ -43,7 +43,7 @@ def _kuaishou(folder: str | None) -> Summary:
     }
     distributions = {
         "reward in the log": log.reward,
-        "reward in the environment": data.matrix[observed],
+        "reward in the environment": observed,
         "log rows a user": np.bincount(log.user),
         "log rows a video": np.bincount(log.video),
         "videos a tag": catalogue.tags.sum(0),

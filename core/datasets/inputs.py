@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 
 from core.datasets import columns
 from core.datasets.options import Build
@@ -20,7 +19,7 @@ from util.errors import UserError
 from util.tables import Column, Table
 
 Tags = dict[str, list[str]]  # by item
-_LONG_WIDTH = 4  # a table without a header and with more columns than this is a wide matrix
+_LONG_WIDTH = 4  # a table with more columns than this, and none of items, is a wide matrix
 
 
 @dataclass
@@ -154,20 +153,6 @@ class Inputs:
         self.facts["user_features columns"] = f"user = {table.title(user)}; {', '.join(others)[:200]}"
         return table.read({**others, "user_id": Column(user, "text", False)}).drop_duplicates().set_index("user_id")
 
-    def _wide(self, table: Table) -> tuple[list[str], np.ndarray]:
-        """The ids in the first column, if the table has a header, and the values."""
-        users, blocks, column = list[str](), list[np.ndarray](), Column([], "number")
-        for batch in table.batches(list(range(len(table.header)))):
-            users += batch.pop(0).fill_null("").to_pylist() if table.has_header else []
-            before, rows = sum(map(len, blocks)), len(batch[0])
-            assembly.check_matrix_size(before + rows, len(batch))
-            try:
-                values = table.converted([table.packed(pa.concat_arrays(batch), column)], column)
-            except cells.BadCell as bad:
-                raise table.error(before + bad.args[0] % rows, bad.args[1]) from None
-            blocks.append(values.reshape(len(batch), rows).T.astype(np.float32))
-        return users, np.concatenate(blocks)
-
     def _numbered(self, values: np.ndarray, log: pd.DataFrame) -> Matrix:
         """A matrix without ids, whose rows and columns are numbered as the log's users and items are."""
         ids = [assembly.vocabulary(log[key].unique()) for key in ("user", "item")]
@@ -205,21 +190,25 @@ class Inputs:
         assembly.check_matrix_size(*values.shape)
         return np.array(values, np.float32, order="C")
 
+    def _is_long(self, table: Table) -> bool:
+        named = [name for name in [self.options.item_column] if name and not name.isdecimal()]
+        return len(table.header) <= _LONG_WIDTH or bool(table.find(*named, *columns.ITEMS))
+
     def matrix(self, log: pd.DataFrame) -> Matrix:
         frame = self.frames.get("matrix")
         if (values := self._array()) is not None:
             matrix = self._numbered(values, log)
-        elif (
-            (table := self.table("matrix")).find(self.options.item_column or "", *columns.ITEMS) and table.has_header
-        ) or (len(table.header) <= _LONG_WIDTH):
+        elif self._is_long(table := self.table("matrix")):
             if "reward" not in (rows := self.log("matrix", None, table)) or rows.empty:
                 raise UserError(f"{table.name} has no feedback; name its column with --feedback_column")
             return assembly.as_matrix(rows)[0]
         elif isinstance(frame, pd.DataFrame) and not table.find(*columns.USERS):
             matrix = Matrix(frame.index, frame.columns, frame.to_numpy(np.float32, copy=True))
         else:
-            users, values = self._wide(table)
-            matrix = Matrix(users, table.header[1:], values) if table.has_header else self._numbered(values, log)
+            users, items, values = table.matrix(
+                table.find(*columns.USERS, "__index_level_0__"), assembly.check_matrix_size
+            )
+            matrix = Matrix(users, items, values) if table.has_header else self._numbered(values, log)
         try:
             return matrix._replace(reward=self.rewards(matrix.reward, "matrix"))
         except cells.BadCell as bad:

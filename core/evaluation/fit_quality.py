@@ -9,6 +9,7 @@ from core.tasks import CatalogueTask, TaobaoTask, Task
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
 from core.user_model.taobao import ClickModel
+from environments.catalogue.world import in_blocks
 from environments.VirtualTaobao.demo import roll_log
 from util.files import Stored
 
@@ -17,8 +18,11 @@ TAOBAO_ROWS = 20_000
 
 def _errors(predicted: Tensor, actual: Tensor) -> Stored:
     """Mean squared and absolute error over the entries that were observed."""
-    miss = predicted.cpu() - actual
-    return {"mse": float(miss.square().nanmean()), "mae": float(miss.abs().nanmean())}
+    totals = torch.zeros(3, dtype=torch.float64)
+    for ours, theirs in zip(*(in_blocks(each, each[0].numel()) for each in (predicted, actual)), strict=True):
+        miss = (ours.cpu() - theirs).abs_()
+        totals += torch.stack((miss.square().nansum(), miss.nansum(), miss.numel() - miss.isnan().count_nonzero()))
+    return {"mse": float(totals[0] / totals[2]), "mae": float(totals[1] / totals[2])}
 
 
 def _in_catalogue(task: CatalogueTask, model: VideoModel) -> Stored:

@@ -13,7 +13,6 @@ from core import registry
 from core.config.options import RunOptions
 from core.registry import CATALOGUE, METRICS, WEIGHTS, Part, option
 from environments.catalogue.data import CatalogueData, Log
-from environments.overexposure import jaccard
 from environments.rollout import Episodes
 from environments.VirtualTaobao.data import TaobaoData
 from environments.VirtualTaobao.simulator import MAX_CLICKS
@@ -137,9 +136,12 @@ class Diversity(CatalogueMetric):
 
     def __call__(self, episodes: Episodes) -> float:
         shown, length = self.padded(episodes), episodes.length
-        blocks = shown.split(max(1, _PAIRS_AT_ONCE // shown.shape[1] ** 2))
-        tagged = (self.data.catalogue.env_tags[block] for block in blocks)
-        similarity = torch.cat([jaccard(tags, tags).sum((1, 2)) for tags in tagged]) - length
+        blocks = shown.split(
+            max(1, _PAIRS_AT_ONCE // shown.shape[1] ** 2 // self.data.catalogue.tag_table.slots.shape[1])
+        )
+        similarity = (
+            torch.cat([self.data.catalogue.tag_table.jaccard(each, each).sum((1, 2)) for each in blocks]) - length
+        )
         means = (1 - similarity / (length * (length - 1)))[length > 1]
         return float(means.mean()) if len(means) else 0.0
 

@@ -9,7 +9,8 @@ from core.evaluation.metrics import AllMetrics, Scores
 from core.evaluation.yardsticks import yardsticks
 from core.tasks import Task
 from core.user_model.base import UserModel
-from environments.rollout import Agent, Episodes, Protocol, rollout
+from environments.catalogue.world import in_blocks
+from environments.rollout import Agent, Episodes, Protocol, joined, rollout
 from util.cache import Arrays
 from util.compute import reseed
 from util.files import Stored, atomic_file
@@ -36,7 +37,8 @@ class Tester:
         for protocol in self.task.protocols:
             agent, world = player(protocol), self.task.world(protocol)
             begin_test(self.task)
-            played[protocol.name] = rollout(world, agent, self.task.test_users(world, episodes), protocol)
+            blocks = in_blocks(self.task.test_users(world, episodes), getattr(world, "videos", 1))
+            played[protocol.name] = joined([rollout(world, agent, user, protocol) for user in blocks])
         return played
 
     def measure(self, played: Played) -> dict[str, Scores]:

@@ -15,7 +15,7 @@ from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
 from core.user_model.taobao import ClickModel
 from environments.catalogue.groups import BestOfEachSet, TagSets
-from environments.catalogue.world import CatalogueWorld, Exposure
+from environments.catalogue.world import ByUser, CatalogueWorld, Exposure
 from environments.rollout import Agent, Turn
 from environments.VirtualTaobao.agents import WeightAgent
 from environments.VirtualTaobao.log import PAGE
@@ -27,22 +27,27 @@ _SMOOTHING = 10  # rows of the log's mean that are added to each video's own
 TAOBAO_EPISODES = 100  # each turn scores a whole pool of actions, so yardsticks play fewer users than the final test
 
 
+def _best_that_stays(scores: Tensor, leaves: Tensor) -> Tensor:
+    """[episodes, 1]. Where the user would leave whatever is shown, it is the best of all."""
+    return torch.add(scores, leaves, alpha=-1e3).max(1, keepdim=True).indices
+
+
 class RuleAwareGreedy:
     """Shows the best-scored video among those that will not make the user leave."""
 
-    def __init__(self, scores: Tensor, satiation: Exposure | None = None) -> None:
+    def __init__(self, scores: Tensor | ByUser, satiation: Exposure | None = None) -> None:
         self.scores, self.satiation = scores, satiation
 
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
         self.sets = TagSets(world.catalogue, singly=not world.exit_rule.by_tags).to(world.device)
-        self.no_repeat, self.best = no_repeat, BestOfEachSet(self.sets, self.scores.index_select(0, world.user))
+        self.no_repeat, self.best = no_repeat, BestOfEachSet(self.sets, self.scores[world.user])
 
     def act(self, world: CatalogueWorld, turn: Turn) -> Tensor:
         scores = self.best.score
         if self.satiation:
             scores = scores / (1 + self.satiation(world, self.best.video))
         leaves = world.leaves(self.sets.examples)
-        return self.best.pick((scores - 1e3 * leaves).argmax(1), remove=self.no_repeat)
+        return self.best.pick(_best_that_stays(scores, leaves).squeeze(1), remove=self.no_repeat)
 
 
 class Myopic:
@@ -54,17 +59,18 @@ class Myopic:
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
         user = torch.zeros_like(world.user) if self.shortlists.reward.options.new_users else world.user
         self.outlook, self.candidates = self.shortlists.begin(user), self.shortlists.of(user)
+        self.set_of = self.shortlists.sets.set_of[self.candidates.videos]
         self.no_repeat, self.used = no_repeat, torch.zeros_like(self.candidates.first_guess)
 
     def _leaves(self, world: CatalogueWorld) -> Tensor:
         if not world.exit_rule.by_tags:
             return world.leaves(self.candidates.videos)
-        return world.leaves(self.shortlists.sets.examples).gather(1, self.candidates.set_of)
+        return world.leaves(self.shortlists.sets.examples).gather(1, self.set_of)
 
     def act(self, world: CatalogueWorld, turn: Turn) -> Tensor:
         if turn.number:
             self.outlook.record(self.action, turn.feedback.unsqueeze(1))
-        place = (self.outlook.rewards(self.candidates) + self.used - 1e3 * self._leaves(world)).argmax(1, keepdim=True)
+        place = _best_that_stays(self.outlook.rewards(self.candidates) + self.used, self._leaves(world))
         if self.no_repeat:
             self.used.scatter_(1, place, -torch.inf)
         self.action: Tensor = self.candidates.videos.gather(1, place)
@@ -86,9 +92,9 @@ def _in_catalogue(task: CatalogueTask, model: VideoModel) -> dict[str, Agent]:
     return {
         RANDOM: ScoreAgent(model.matrix, epsilon=1),
         ONE_LIST: RuleAwareGreedy(video_means(task).expand_as(model.matrix)),
-        GREEDY: RuleAwareGreedy(reward.people.matrix if reward.options.new_users else model.matrix),
+        GREEDY: RuleAwareGreedy(ByUser(reward.people.rows) if reward.options.new_users else model.matrix),
         MYOPIC: Myopic(reward, max(task.options.max_turn, task.options.force_length)),
-        ORACLE: RuleAwareGreedy(task.truth.matrix, task.truth.satiation),
+        ORACLE: RuleAwareGreedy(ByUser(lambda user: task.truth.matrix[user].nan_to_num_(0)), task.truth.satiation),
     }
 
 

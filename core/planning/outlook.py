@@ -20,14 +20,13 @@ _CELLS_AT_ONCE = 2**17
 
 
 class Candidates(NamedTuple):
-    """[episodes, candidates, ...] each. Overexposure is summed once for each set of tags."""
+    """[episodes, candidates, ...] each."""
 
     videos: Tensor
     first_guess: Tensor  # their interest before any feedback
     factors: Tensor
-    set_of: Tensor  # indices into `set_tags`
-    set_tags: Tensor  # [sets, tags], or [episodes, sets, tags]
-    tabulated_sums: Callable[[Tensor], Tensor] | None = None  # a faster way from recent videos to each set's sum
+    set_of: Tensor | None = None  # for a faster way to their overexposure: each one's set of tags,
+    sums_of_sets: Callable[[Tensor], Tensor] | None = None  # and from recent videos to [episodes, sets] sums
 
 
 class Outlook:
@@ -43,9 +42,11 @@ class Outlook:
         """[episodes, turns], newest first, with blanks for the turns before the first."""
         return torch.nn.functional.pad(self.shown, (0, max(0, turns - self.turn)), value=self.people.blank)[:, :turns]
 
-    def _sums(self, recent: Tensor, tags: Tensor) -> Tensor:
+    def _sums(self, recent: Tensor, videos: Tensor) -> Tensor:
         assert self.reward.exposure
-        return self.reward.exposure.sums(1 / jaccard(torch.embedding(self.people.tags, recent).float(), tags))
+        return self.reward.exposure.sums(
+            1 / jaccard(*(torch.embedding(self.people.tags, each).float() for each in (recent, videos)))
+        )
 
     def _exposure_when_shown(self, videos: Tensor) -> Tensor | float:
         """The e that each of the last turns had. `videos` are those turns, [episodes, turns], oldest first."""
@@ -53,7 +54,7 @@ class Outlook:
             return 0.0
         turns, lags = videos.shape[1], min(exposure.memory, self.turn)
         before = self.recent(turns + lags)[:, 1:].unfold(1, lags, 1).flip(1)  # [episodes, turns, lags]
-        sums = self._sums(before.flatten(0, 1), self.people.tags[videos.reshape(-1, 1)].float())
+        sums = self._sums(before.flatten(0, 1), videos.reshape(-1, 1))
         return exposure.weights(self.user, videos) * sums.view_as(videos)
 
     def record(self, videos: Tensor, feedback: Tensor) -> None:
@@ -99,9 +100,10 @@ class Outlook:
         reward, videos = self.reward, candidates.videos
         value = reward.rescaled(self.interest(candidates)) + self.bonus(videos)
         if reward.exposure and self.turn:
-            recent, look_up = self.shown[:, : reward.exposure.memory], candidates.tabulated_sums
-            sums = (look_up(recent) if look_up else self._sums(recent, candidates.set_tags)).gather(
-                1, candidates.set_of
-            )
+            recent, set_of = self.shown[:, : reward.exposure.memory], candidates.set_of
+            if candidates.sums_of_sets and set_of is not None:
+                sums = candidates.sums_of_sets(recent).gather(1, set_of)
+            else:
+                sums = self._sums(recent, videos)
             value = reward.satisfaction(value, reward.exposure.weights(self.user, videos) * sums)
         return reward.decayed(value, self.shown, videos)

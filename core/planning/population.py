@@ -1,7 +1,5 @@
 """A user model's tables for every user and video, in a world's numbers: its own first, then the rest of the log's."""
 
-import functools
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -44,6 +42,8 @@ class Population:
         self.known = of_users(tastes.known | (not use_tastes), torch.tensor(False))
         self.coordinates = of_users(tastes.coordinates, torch.zeros(FACTORS))
         self.variance = of_users(tastes.variance, torch.ones(FACTORS))
+        in_world = self.known[: len(self.catalogue.env_users)]
+        self._knows_all, self._knows_any = bool(in_world.all()), bool(in_world.any())
         self._dispersion = tastes.noise.to(self.device) / self._bernoulli(self.mean[:-1]).mean()
 
     def _bernoulli(self, interest: Tensor) -> Tensor:
@@ -54,22 +54,35 @@ class Population:
         """The variance of a reward. As in the user model's likelihood, it is least near either end of the scale."""
         return self._dispersion * self._bernoulli(interest)
 
-    @functools.cached_property
-    def matrix(self) -> Tensor:
-        """[env users, env videos]: interest before any feedback."""
-        users, videos = self.model.matrix.shape
-        known = self.known[:users].unsqueeze(1)
-        return self.model.matrix if known.all() else torch.where(known, self.model.matrix, self.mean[:videos])
+    def _by_factors(self, user: Tensor, videos: Tensor) -> Tensor:
+        """For users whom the model does not know. Their attributes, if any, have given them coordinates."""
+        if self.catalogue.user_answers is None:
+            return self.mean[videos]
+        return self.mean[videos] + (self.factors[videos] @ self.coordinates[user].unsqueeze(2)).squeeze(2)
+
+    def rows(self, user: Tensor) -> Tensor:
+        """[users, env videos]: interest before any feedback, for the environment's users."""
+        if self._knows_all:
+            return self.model.matrix[user]
+        videos = len(self.catalogue.env_videos)
+        guess = torch.addmm(self.mean[:videos], self.coordinates[user], self.factors[:videos].T)
+        return torch.where(self.known[user].unsqueeze(1), self.model.matrix[user], guess) if self._knows_any else guess
 
     def in_world(self, user: Tensor, videos: Tensor) -> Tensor:
-        """Interest before any feedback, for the environment's users [episodes] and videos [episodes, candidates]."""
-        return self.matrix[user.unsqueeze(1), videos]
+        """The same for some videos, [episodes, candidates]."""
+        if not self._knows_any:
+            return self._by_factors(user, videos)
+        interest = self.model.matrix[user.unsqueeze(1), videos]
+        return (
+            interest
+            if self._knows_all
+            else interest.where(self.known[user].unsqueeze(1), self._by_factors(user, videos))
+        )
 
     def anywhere(self, user: Tensor, videos: Tensor) -> Tensor:
         """The same for any user and video. The model is asked anew."""
-        if not self.known[user].any():
-            return self.mean[videos]
+        if not (known := self.known[user].unsqueeze(1)).any():
+            return self._by_factors(user, videos)
         pairs = self.log_user[user].repeat_interleave(videos.shape[1]), self.log_video[videos].flatten()
-        return torch.where(
-            self.known[user].unsqueeze(1), self.model.interest(*pairs).view_as(videos), self.mean[videos]
-        )
+        interest = self.model.interest(*pairs).view_as(videos)
+        return interest if known.all() else interest.where(known, self._by_factors(user, videos))

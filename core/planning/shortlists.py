@@ -5,26 +5,35 @@ from torch import Tensor
 
 from core.planning.catalogue import CatalogueReward
 from core.planning.outlook import Candidates, Outlook
-from environments.catalogue.groups import TagSets
-from environments.catalogue.world import Exposure
-from environments.overexposure import jaccard
+from environments.catalogue.groups import BestOfEachSet, TagSets
+from environments.catalogue.world import Exposure, in_blocks
 
 _LEAST_SHORTLIST = 256
+MOST_SETS = 512  # of tags that get a place of their own, the best first
 _OPTIMISM = 2  # deviations
-_MOST_TABULATED = 2**24  # cells; beyond that, overexposure is computed at each turn
+_MOST_TABULATED = 2**26  # cells; beyond that, overexposure is computed at each turn
 
 
-class _ExposureTable:
-    """What showing one set of tags adds to the overexposure of each set, for each number of turns since."""
+class _ExposureSums:
+    """The overexposure sum of each set of tags, if it were shown next."""
 
     def __init__(self, exposure: Exposure, sets: TagSets, lags: int) -> None:
-        distances = 1 / jaccard(sets.tags, sets.tags)
-        self.terms = exposure.terms(distances.unsqueeze(1).expand(-1, lags, -1)).flatten(0, 1)  # [sets x lags, sets]
-        self.first_row = sets.set_of * lags
+        self.exposure, self.sets, self.lags, self.terms = exposure, sets, lags, None
+        self.every = torch.arange(sets.count, device=sets.set_of.device).unsqueeze(0)
+        if lags * sets.count**2 <= _MOST_TABULATED:  # what one set adds to each, for each number of turns since
+            self.terms = torch.empty(sets.count * lags, sets.count, device=self.every.device)
+            for shown, rows in zip(self.every.T.split(64), self.terms.split(64 * lags), strict=True):
+                rows.copy_(exposure.terms(self._distances(shown).expand(-1, lags, -1)).flatten(0, 1))
+
+    def _distances(self, shown: Tensor) -> Tensor:
+        return 1 / self.sets.tags.jaccard(shown, self.every)
 
     def __call__(self, recent: Tensor) -> Tensor:
         """From [episodes, lags] videos, newest first, to [episodes, sets] sums."""
-        rows = self.first_row[recent] + torch.arange(recent.shape[1], device=recent.device)
+        shown = self.sets.set_of[recent]
+        if self.terms is None:
+            return torch.cat([self.exposure.sums(self._distances(each)) for each in shown.split(64)])
+        rows = shown * self.lags + torch.arange(recent.shape[1], device=recent.device)
         return torch.nn.functional.embedding_bag(rows, self.terms, mode="sum")
 
 
@@ -35,49 +44,46 @@ class Shortlists:
     there is always something else to turn to, each set of tags has its best video there, and none has over a quarter.
     """
 
-    def __init__(self, reward: CatalogueReward, size: int | None, turns: int) -> None:
+    def __init__(self, reward: CatalogueReward, size: int | None, turns: int, most_sets: int = MOST_SETS) -> None:
         """`size` 0 is every video, and None is the usual. No list runs out within `turns`."""
         people, self.reward, self.turns = reward.people, reward, turns
         self.sets = TagSets(people.catalogue).to(people.device)
-        users, videos = people.matrix.shape
+        users, videos = len(people.catalogue.env_users), len(people.catalogue.env_videos)
         size = max(_LEAST_SHORTLIST, 4 * turns) if size is None else size and max(size, turns)
         self.videos = torch.arange(videos, device=people.device).expand(users, -1)
-        if size and size + len(self.sets.tags) < videos:
-            self.videos = self._best(self._promise(), size)
-        self.exposure_table = None
-        if (
-            reward.exposure
-            and (lags := min(reward.exposure.memory, turns)) * len(self.sets.tags) ** 2 <= _MOST_TABULATED
-        ):
-            self.exposure_table = _ExposureTable(reward.exposure, self.sets, lags)
+        if size and size + (sets := min(self.sets.count, most_sets or videos)) < videos:
+            distinct = torch.arange(1 if reward.options.new_users else users, device=people.device)
+            lists = [self._best(self._promise(user), size, sets) for user in in_blocks(distinct, videos)]
+            self.videos = torch.cat(lists).expand(users, -1)
+        exposure = reward.exposure
+        self.sums = _ExposureSums(exposure, self.sets, min(exposure.memory, turns)) if exposure else None
 
-    def _promise(self) -> Tensor:
-        people, (users, videos) = self.reward.people, self.videos.shape
-        outlook = self.begin(torch.arange(users, device=people.device), adapt=False)
-        doubt = (
-            (people.variance[:users] @ people.factors[:videos].square().T).sqrt() if self.reward.options.adapt else 0
-        )
-        return self.reward.rescaled(people.matrix + _OPTIMISM * doubt) + outlook.bonus(self.videos)
+    def _promise(self, user: Tensor) -> Tensor:
+        people, videos = self.reward.people, self.videos.shape[1]
+        interest = people.rows(user)
+        if self.reward.options.adapt:
+            interest.add_((people.variance[user] @ people.factors[:videos].square().T).sqrt_(), alpha=_OPTIMISM)
+        return self.reward.rescaled(interest) + self.begin(user, adapt=False).bonus(self.videos[: len(user)])
 
-    def _best(self, promise: Tensor, size: int) -> Tensor:
-        most, keys, videos = max(size // 4, self.turns), [], []
-        for members in self.sets.order.split((self.sets.last - self.sets.first + 1).tolist()):
-            best = promise[:, members].topk(min(most, len(members)))
-            best.values[:, 0] = torch.inf
-            keys.append(best.values)
-            videos.append(members[best.indices])
-        pooled = torch.cat(videos, 1)
-        kept = torch.cat(keys, 1).topk(min(size + len(keys), pooled.shape[1])).indices
-        return pooled.gather(1, kept).sort(1).values
+    def _best(self, promise: Tensor, size: int, sets: int) -> Tensor:
+        most, sizes = max(size // 4, self.turns), (self.sets.last - self.sets.first + 1).tolist()
+        for members in self.sets.order.split(sizes):
+            if len(members) > most:
+                surplus = promise[:, members].topk(len(members) - most, largest=False, sorted=False).indices
+                promise.scatter_(1, members[surplus], -torch.inf)
+        best = BestOfEachSet(self.sets, promise)
+        promise.scatter_(1, best.video.gather(1, best.score.topk(sets, sorted=False).indices), torch.inf)
+        count = min(size + sets, sum(min(each, most) for each in sizes))
+        return promise.topk(count, sorted=False).indices.sort(1).values.int()
 
     def begin(self, user: Tensor, adapt: bool = True) -> Outlook:
         return Outlook(self.reward, user, self.reward.people.in_world, adapt and self.reward.options.adapt)
 
     def of(self, user: Tensor) -> Candidates:
-        people, videos = self.reward.people, self.videos[user]
+        people, videos = self.reward.people, self.videos[user].long()
         factors = videos[:, :0]
         if self.reward.options.adapt:
             # Stored with the videos last, which makes each turn's product several times faster.
             factors = torch.embedding(people.factors, videos).mT.contiguous().mT
         first_guess, set_of = people.in_world(user, videos), self.sets.set_of[videos]
-        return Candidates(videos, first_guess, factors, set_of, self.sets.tags, self.exposure_table)
+        return Candidates(videos, first_guess, factors, set_of, self.sums)

@@ -9,12 +9,13 @@ from core.config.options import CataloguePlan
 from core.planning.catalogue import CatalogueReward
 from core.planning.outlook import Candidates, Outlook
 from core.planning.reward import PlanningReward
-from core.planning.shortlists import Shortlists
+from core.planning.shortlists import MOST_SETS, Shortlists
 from core.policy.distributions import MASKED, Categorical
 from core.policy.heads import Head, Sessions, View, orthogonal
 from core.registry import CATALOGUE, HEADS, option
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
+from environments.catalogue.world import in_blocks
 from environments.world import World
 
 _SHARPNESS_GAIN = 5  # Adam moves all weights at one pace, and this one has further to go than those of the layers
@@ -55,16 +56,17 @@ class _Shortlisted(GuidedSessions):
     def __init__(self, head: "GuidedHead", user: Tensor) -> None:
         super().__init__(head, head.shortlists.begin(user))
         self.candidates = head.shortlists.of(user)
+        self.set_of = head.shortlists.sets.set_of[self.candidates.videos]
         self.used = torch.zeros_like(self.candidates.first_guess)  # -inf for a video that has been shown
 
     def view(self, turn: int) -> View:
         self.prior = self.head.log_prior(self.outlook, self.candidates) + self.used
-        best = self.prior.new_full((len(self.user), len(self.candidates.set_tags)), -torch.inf)
-        best.scatter_reduce_(1, self.candidates.set_of, self.prior, "amax")
+        best = self.prior.new_full((len(self.user), self.head.shortlists.sets.count), -torch.inf)
+        best.scatter_reduce_(1, self.set_of, self.prior, "amax")
         return super().view(turn)._replace(candidates=best)
 
     def action(self, choice: Tensor) -> Tensor:
-        in_set = self.candidates.set_of == choice.unsqueeze(1)
+        in_set = self.set_of == choice.unsqueeze(1)
         place = self.prior.where(in_set, -torch.inf).argmax(1, keepdim=True)
         self.used.scatter_(1, place, -torch.inf)
         return self.candidates.videos.gather(1, place).squeeze(1)
@@ -90,6 +92,7 @@ class GuidedHead(Head):
             "videos a user that are scored, beside one of each set of tags; 0 is all; auto is 256, or 4 a turn",
             low=0,
         )
+        shortlist_sets: int = option(MOST_SETS, "the most sets of tags that have such a place; 0 is all", low=0)
         # What keeps users must soon outweigh any gap in reward. But good videos differ by a few percent, which the
         # noise of learning must not drown.
         lag_gain: float = option(20, "how much faster the weights of recently shown tags learn than layers do", above=0)
@@ -121,7 +124,9 @@ class GuidedHead(Head):
         """Shortlists are made when episodes are first played, for serving needs none, and again for longer episodes."""
         turns = max(turns, self.options.max_turn)
         if turns not in self._shortlists:
-            self._shortlists[turns] = Shortlists(self.reward, self.options.shortlist, turns)
+            self._shortlists[turns] = Shortlists(
+                self.reward, self.options.shortlist, turns, self.options.shortlist_sets
+            )
         self.shortlists = self._shortlists[turns]
 
     @torch.no_grad()
@@ -147,8 +152,10 @@ class GuidedHead(Head):
         """Each user's level before any feedback, 1 on average, and how it moves with their z."""
         people, turns = self.reward.people, self.options.max_turn
         if self.options.encoder == "ids":  # only the environment's users, each with their own best videos
-            best = people.matrix.clamp(min=_LEAST_REWARD).topk(turns)
-            levels, videos = best.values.mean(1), best.indices.flatten()
+            everyone = torch.arange(len(people.catalogue.env_users), device=people.device)
+            tops = [people.rows(user).topk(turns) for user in in_blocks(everyone, people.blank)]
+            values, videos = map(torch.cat, zip(*tops, strict=True))
+            levels, videos = values.clamp(min=_LEAST_REWARD).mean(1), videos.flatten()
             return levels / levels.mean(), people.factors[videos].mean(0) / levels.mean()
         best = people.mean[: len(people.catalogue.env_videos)].topk(turns)
         slope = people.factors[best.indices].mean(0) / best.values.mean().clamp(min=_LEAST_REWARD)
@@ -177,7 +184,5 @@ class GuidedHead(Head):
 
     def distribution(self, features: Tensor, view: View) -> Categorical:
         sharpness = (_FIRST_LOG_SHARPNESS + _SHARPNESS_GAIN * self.log_sharpness).exp() / self.unit
-        sets = self.shortlists.sets.tags
-        return Categorical(
-            sharpness * torch.addmm(view.candidates.clamp(min=MASKED), self.tag_weights(features, view), sets.T)
-        )
+        corrections = self.shortlists.sets.tags.sums(self.tag_weights(features, view).T.contiguous()).T
+        return Categorical(sharpness * (view.candidates.clamp(min=MASKED) + corrections))

@@ -72,11 +72,18 @@ def _checkpoint_2(checkpoint: Stored) -> Stored:
     return checkpoint
 
 
+def _options_3(options: Stored) -> Stored:
+    """Format 3 has limits where format 2 had none."""
+    return options | ({"shortlist_sets": 0} if "lag_gain" in options and options.get("head") == "guided" else {})
+
+
 def read_config(folder: RunFolder) -> Stored:
     config = folder.read_config()
     if config["format_version"] == 1:
         plugins = [[path, None] for path in config["options"]["plugin"]]
         config |= {"options": _options_2(config["options"]), "device": "cpu", "plugins": plugins, "own_parts": None}
+    if config["format_version"] <= 2:
+        config["options"] = _options_3(config["options"])
     return config | {"format_version": FORMAT_VERSION}
 
 

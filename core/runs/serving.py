@@ -2,10 +2,11 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, overload
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -18,11 +19,13 @@ from core.policy.encoders import FactorEncoder
 from core.policy.guided import GuidedHead, GuidedSessions
 from core.runs.saved import SavedRun
 from core.user_model.kuaishou import VideoModel
+from environments.catalogue import attributes
 from environments.rules import MAX_TURNS
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, USER_WIDTH
 from util.errors import UserError
 
 Id = int | str
+User = Id | Mapping[str, object] | None  # an id, a new user's attributes, or a new user
 History = Sequence[tuple[Any, float]]  # (a video's id or Taobao's weights, its reward), oldest first
 Pool = Iterable[Id] | Literal["all"] | None
 _USERS_AT_ONCE = 32
@@ -64,18 +67,18 @@ class Recommender:
 
     @overload
     def recommend(
-        self, user: Id | None, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
+        self, user: User, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
         unseen: bool = False, scores: Literal[False] = False,
     ) -> list[Id]: ...  # fmt: skip
 
     @overload
     def recommend(
-        self, user: Id | None, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
+        self, user: User, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
         unseen: bool = False, scores: Literal[True],
     ) -> list[tuple[Id, float]]: ...  # fmt: skip
 
-    def recommend(self, user: Id | None, history: History = (), k: int = 1, **choices: Any) -> list[Any]:
-        """The `k` best videos for the next turn, best first. `user` is None for a new one.
+    def recommend(self, user: User, history: History = (), k: int = 1, **choices: Any) -> list[Any]:
+        """The `k` best videos for the next turn, best first. A new `user` is None, or their attributes by name.
 
         Those in `history` are left out unless `repeats`, and with `unseen` so are those that the log has for the user.
         `candidates` are ids, or "all"; None is the environment's. With `scores`, each comes as (video, score).
@@ -84,7 +87,7 @@ class Recommender:
 
     @torch.no_grad()
     def recommend_many(
-        self, users: Sequence[Id | None], histories: Sequence[History], k: int = 1, *, repeats: bool = False,
+        self, users: Sequence[User], histories: Sequence[History], k: int = 1, *, repeats: bool = False,
         candidates: Pool = None, unseen: bool = False, scores: bool = False,
     ) -> list[list[Any]]:  # fmt: skip
         """`recommend` for each user and history. The histories may differ in length."""
@@ -101,7 +104,14 @@ class Recommender:
                 places, numbers, actions, feedback = zip(*rows[start : start + _USERS_AT_ONCE], strict=True)
                 batch, action = torch.tensor(numbers), torch.tensor(actions, dtype=torch.long)
                 allowed = self._allowed(batch, action[:, :0] if repeats else action, pool, unseen)
-                videos, values = self._scores(batch, action, torch.tensor(feedback), pool, allowed, k)
+                videos, values = self._scores(
+                    self._outlook(batch, [users[place] for place in places]),
+                    action,
+                    torch.tensor(feedback),
+                    pool,
+                    allowed,
+                    k,
+                )
                 best = values.topk(min(k, values.shape[1]))
                 ranked = zip(places, videos.gather(1, best.indices).tolist(), best.values.tolist(), strict=True)
                 for place, chosen, earned in ranked:
@@ -113,12 +123,40 @@ class Recommender:
                     answers[place] = pairs if scores else [video for video, _ in pairs]
         return answers
 
-    def _user(self, name: Id | None) -> int:
-        if name is not None:
+    def _user(self, name: User) -> int:
+        if not (name is None or isinstance(name, Mapping)):
             return self._catalogue.find("user", name, self._knows_all)
         if not ((self._knows_all and self._people.model.tastes) or (self._actor and self._actor.anonymous)):
             raise UserError("this run cannot serve a new user; train one with the default head and encoder")
         return self._people.stranger
+
+    def _suggested(self, described: Mapping[str, object]) -> Tensor:
+        """The taste that a new user's attributes suggest."""
+        tastes, catalogue = self._people.model.tastes, self._catalogue
+        if (
+            not tastes
+            or tastes.by_attribute is None
+            or catalogue.user_questions is None
+            or catalogue.user_answers is None
+        ):
+            raise UserError("this run's data has no users' attributes; build it with --user_features, or give None")
+        names = attributes.columns_of(questions := catalogue.user_questions.tolist())
+        if unknown := [name for name in described if name not in names]:
+            raise UserError(f"unknown attribute {unknown[0]!r}: the data has {', '.join(names)}")
+        found = attributes.answers(pd.DataFrame([described]), questions)
+        return torch.from_numpy(attributes.centred(found, catalogue.user_answers))[0] @ tastes.by_attribute
+
+    def _outlook(self, user: Tensor, names: list[User]) -> Outlook:
+        """A user model by itself adapts only to users whom it does not know."""
+        actor, people = self._actor, self._people
+        adapt = self._reward.options.adapt if actor else not people.known[user[0]]
+        outlook = Outlook(self._reward, actor.told(user) if actor else user, people.anywhere, adapt)
+        for row, name in enumerate(names):
+            if isinstance(name, Mapping):
+                if not (outlook.belief and self._knows_all):
+                    raise UserError("this run cannot use a new user's attributes; train one with the default options")
+                outlook.belief.mean[row] = self._suggested(name)
+        return outlook
 
     def _pool(self, candidates: Pool) -> slice | Tensor:
         if isinstance(candidates, str) and candidates != "all":
@@ -145,19 +183,15 @@ class Recommender:
         return torch.from_numpy(rough.masked_fill_(~allowed, -torch.inf).numpy().argpartition(-count)[:, -count:])
 
     def _scores(
-        self, user: Tensor, action: Tensor, reward: Tensor, pool: slice | Tensor, allowed: Tensor, k: int
+        self, outlook: Outlook, action: Tensor, reward: Tensor, pool: slice | Tensor, allowed: Tensor, k: int
     ) -> tuple[Tensor, Tensor]:
         """The videos that were scored and their scores, which are -inf for those that are not allowed."""
-        actor, people = self._actor, self._people
+        actor, people, user = self._actor, self._people, outlook.user
         videos = torch.arange(people.blank)[pool].expand(len(user), -1)
-        user = actor.told(user) if actor else user
         if actor and isinstance(actor.head, CatalogueHead):
             values = actor.head.scores(*actor.after(actor.head.begin(user, False), action, reward))[:, pool]
             return videos, values.masked_fill(~allowed, -torch.inf)
 
-        # A user model by itself adapts only to users whom it does not know.
-        adapt = self._reward.options.adapt if actor else not people.known[user[0]]
-        outlook = Outlook(self._reward, user, people.anywhere, adapt)
         if actor:
             head = actor.head
             assert isinstance(head, GuidedHead)
@@ -167,12 +201,10 @@ class Recommender:
         if videos.shape[1] > _SCORED_WHOLE and people.model.tastes:
             places = self._retrieved(outlook, videos, pool, allowed, k)
             videos, allowed = videos.gather(1, places), allowed.gather(1, places)
-        tags, own_sets = torch.embedding(people.tags, videos).float(), torch.arange(videos.shape[1]).expand_as(videos)
-        scored = Candidates(
-            videos, outlook.first_guess(videos), torch.embedding(people.factors, videos), own_sets, tags
-        )
+        scored = Candidates(videos, outlook.first_guess(videos), torch.embedding(people.factors, videos))
         if actor:
             assert isinstance(head, GuidedHead)
+            tags = torch.embedding(people.tags, videos).float()
             values = head.log_prior(outlook, scored) + (tags @ tag_weights.unsqueeze(2)).squeeze(2)
         else:
             values = outlook.interest(scored)

@@ -60,7 +60,7 @@ class UserModelStage:
         self.fitter = Fitter(model.to(device), task.log)
         if resumed:
             self.fitter.restore(resumed.checkpoint)
-        self._player = StaticPlayer(task, self.model)
+        self._player = StaticPlayer(task, self.model, watched=True)
 
     @property
     def model(self) -> UserModel:
@@ -78,7 +78,7 @@ class UserModelStage:
 
     def player(self) -> Player:
         if self._player.model is not self.model:
-            self._player = StaticPlayer(self.task, self.model)
+            self._player = StaticPlayer(self.task, self.model, watched=True)
         return self._player
 
     def state(self) -> Stored:
@@ -86,6 +86,7 @@ class UserModelStage:
 
     def conclude(self) -> None:
         self.model.conclude(self.task.log)
+        self._player = StaticPlayer(self.task, self.model)
 
     def extras(self) -> Stored:
         return fit_quality(self.task, self.model)

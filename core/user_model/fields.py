@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from core.registry import option
 from core.user_model.base import NetworkOptions
 from environments.catalogue.data import Catalogue
+from environments.catalogue.overlap import TagTable
 
 TAG_SLOTS = 4  # the most tags that a video of KuaiRec has
 
@@ -50,6 +51,23 @@ class Embedding(nn.Module):
         return len(self.mean) / 2 * prior_variance.log().sum() - self.log_sd.sum()
 
 
+class DescribedEmbedding(Embedding):
+    """An id's own vector is added to those of its attributes, so one with few rows stays near others like it."""
+
+    attributes: Tensor  # [ids, questions]
+
+    def __init__(self, attributes: Tensor, width: int, init_std: float, uncertain: bool) -> None:
+        super().__init__(len(attributes), width, init_std, uncertain)
+        self.of_attributes = Embedding(attributes.shape[1], width, init_std, uncertain)
+        self.register_buffer("attributes", attributes, persistent=False)
+
+    def forward(self) -> Tensor:
+        return torch.addmm(super().forward(), self.attributes, self.of_attributes())
+
+    def divergence(self) -> Tensor | float:
+        return super().divergence() + self.of_attributes.divergence()
+
+
 class Fields(nn.Module):
     """Column 0 of each table is the id's linear weight. Tags fill slots, as published, or are pooled into one field.
 
@@ -63,23 +81,27 @@ class Fields(nn.Module):
         super().__init__()
         uncertain, self.width = options.variational, options.feature_dim
         self.pool_tags = pool_tags or options.pool_tags
-        self.users = Embedding(len(catalogue.user_ids), 1 + copies * self.width, options.init_std, uncertain)
-        self.videos = Embedding(len(catalogue.video_ids), 1 + copies * self.width, options.init_std, uncertain)
+
+        def of_ids(ids: int, attributes: Tensor | None) -> Embedding:
+            shape = 1 + copies * self.width, options.init_std, uncertain
+            return Embedding(ids, *shape) if attributes is None else DescribedEmbedding(attributes, *shape)
+
+        self.users = of_ids(len(catalogue.user_ids), catalogue.attributes("user"))
+        self.videos = of_ids(len(catalogue.video_ids), catalogue.attributes("video"))
         self.tags = Embedding(len(catalogue.tag_names), 1 + self.width, options.init_std, uncertain)
         self.duration_weight = nn.Parameter(torch.zeros(1))
 
         tags, duration = torch.tensor(catalogue.tags), catalogue.duration
-        if self.pool_tags:
-            video_tags = tags / tags.sum(1, keepdim=True)
-        else:  # each slot holds a tag's number plus 1, or 0
-            numbered = F.pad(tags * torch.arange(1, tags.shape[1] + 1), (0, TAG_SLOTS))
-            video_tags = numbered.topk(max(TAG_SLOTS, int(tags.sum(1).max()))).values
+        self.tag_table, slots = TagTable(tags), 1
+        if not self.pool_tags:  # each slot holds a tag's number plus 1, or 0
+            numbered = F.pad((self.tag_table.slots + 1) * self.tag_table.filled.long(), (0, TAG_SLOTS))
+            slots = max(TAG_SLOTS, self.tag_table.slots.shape[1])
+            self.register_buffer("video_tags", numbered.topk(slots).values, persistent=False)
         if options.log_duration:
             duration = np.log(duration.clip(min=0.01), dtype=np.float64)
             duration = (duration - duration.mean()) / max(duration.std(), 0.01)
-        self.register_buffer("video_tags", video_tags, persistent=False)
         self.register_buffer("duration", torch.tensor(duration, dtype=torch.float32).unsqueeze(1), persistent=False)
-        self.count = 2 * copies + (1 if self.pool_tags else video_tags.shape[1])
+        self.count = 2 * copies + slots
 
     def user_side(self, user: Tensor) -> Tensor:
         """[rows, 1 + embeddings]"""
@@ -89,14 +111,13 @@ class Fields(nn.Module):
         """[rows, 1 + embeddings + 1]: the linear term, the video's and its tags' embeddings, and the duration."""
         # Whichever is smaller is computed: the rows asked for, or the whole catalogue.
         whole = len(video) > len(self.duration)
-        own, tags, duration = (
-            table if whole else table.index_select(0, video)
-            for table in (self.videos(), self.video_tags, self.duration)
-        )
+        rows = slice(None) if whole else video
+        own, duration = self.videos() if whole else self.videos().index_select(0, video), self.duration[rows]
         if self.pool_tags:
-            tags = (tags @ self.tags()).unsqueeze(1)
+            tags = (self.tag_table.sums(self.tags(), rows) / self.tag_table.sizes[rows].unsqueeze(1)).unsqueeze(1)
         else:
-            tags = F.pad(self.tags(), (0, 0, 1, 0)).index_select(0, tags.flatten()).unflatten(0, tags.shape)
+            slots = self.video_tags[rows]
+            tags = F.pad(self.tags(), (0, 0, 1, 0)).index_select(0, slots.flatten()).unflatten(0, slots.shape)
         (own_linear, own), (tags_linear, tags) = _linear_and_rest(own), _linear_and_rest(tags)
         linear = own_linear + tags_linear.sum(1) + self.duration_weight * duration
         side = torch.cat((linear, own, tags.flatten(1), duration), 1)

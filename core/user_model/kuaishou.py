@@ -17,12 +17,16 @@ from core.user_model.fields import FieldOptions, Fields
 from core.user_model.negatives import Negatives
 from core.user_model.tastes import Tastes, fit_tastes
 from environments.catalogue.data import Catalogue, Log
+from environments.catalogue.world import in_blocks
 from util.errors import UserError, notice
 from util.files import Stored
 
-_CELLS_AT_ONCE = 8192  # small enough for the processor's cache
+_CELLS_AT_ONCE = {"cpu": 8192, "cuda": 2**20}  # small enough for the processor's cache, or enough to fill a GPU
 _ROWS_AT_ONCE = 2**18
 _AS_PUBLISHED = dict.fromkeys(("variational", "pool_tags", "log_duration", "log_effect"), False)
+
+Read = Callable[[Tensor], Tensor]  # from a member's outputs to one number a row
+Combine = Callable[[Tensor, Tensor], Tensor]
 
 
 class Scorer(nn.Module):
@@ -40,9 +44,10 @@ class Scorer(nn.Module):
     def forward(self, user: Tensor, video: Tensor) -> Tensor:
         return self.from_sides(self.fields.user_side(user), self.fields.video_side(video))
 
-    def grid(self, users: Tensor, videos: Tensor, read: Callable[[Tensor], Tensor]) -> Tensor:
+    def grid(self, users: Tensor, videos: Tensor, read: Read) -> Tensor:
         """[users, videos]: what `read` takes from the outputs for every pair."""
-        video_side, step = self.fields.video_side(videos), max(1, _CELLS_AT_ONCE // len(videos))
+        video_side = self.fields.video_side(videos)
+        step = max(1, min(len(users), _CELLS_AT_ONCE.get(users.device.type, 8192) // len(videos)))
         table = video_side.new_empty(len(users), len(videos))
         video_side = video_side.repeat(step, 1)
         for block, rows in zip(self.fields.user_side(users).split(step), table.split(step), strict=True):
@@ -108,13 +113,8 @@ class VideoModel(UserModel[Log]):
         self.tastes = Tastes(**packed["tastes"]) if "tastes" in packed else None
 
     def conclude(self, log: Log) -> None:
-        def grid(users: Tensor, videos: Tensor) -> Tensor:
-            members = (each.grid(users.to(self.device), videos.to(self.device), self.link) for each in self.members)
-            return functools.reduce(torch.add, members).div_(len(self.members)).cpu()
-
         if self.tastes is None:
-            counts = len(self.catalogue.user_ids), len(self.catalogue.video_ids)
-            self.tastes = fit_tastes(grid, self.effect.of_log, log, *counts)
+            self.tastes = fit_tastes(lambda *ids: self.grid(*ids).cpu(), self.effect.of_log, log, self.catalogue)
 
     def learning_rate(self, parameter: str) -> float:
         return self.options.lr if "network" in parameter else self.options.embedding_lr
@@ -199,10 +199,27 @@ class VideoModel(UserModel[Log]):
         return self.misfit(self.expected(self.interest(batch["user"], batch["video"]), batch), batch["reward"]).mean()
 
     @torch.no_grad()
-    def over_environment(self, read: Callable[[Tensor], Tensor], combine: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    def _over(self, users: Tensor, videos: Tensor, read: Read, combine: Combine) -> Tensor:
+        users, videos = users.to(self.device), videos.to(self.device)
+        table, width = torch.empty(len(users), len(videos), device=self.device), len(videos)
+        for block, rows in zip(in_blocks(users, width), in_blocks(table, width), strict=True):
+            rows.copy_(functools.reduce(combine, (member.grid(block, videos, read) for member in self.members)))
+        return table
+
+    def over_environment(self, read: Read, combine: Combine) -> Tensor:
         """[env users, env videos]: `read` of each member's outputs, combined."""
+        users, videos = map(torch.from_numpy, (self.catalogue.env_users, self.catalogue.env_videos))
+        return self._over(users, videos, read, combine)
+
+    def grid(self, users: Tensor, videos: Tensor) -> Tensor:
+        """[users, videos]: predicted interest, for the log's numbers."""
+        return self._over(users, videos, self.link, torch.add).div_(len(self.members))
+
+    def rows(self, user: Tensor) -> Tensor:
+        """Rows of `matrix`, which are computed by themselves: in a large environment the whole takes many seconds."""
         users, videos = self.columns(users=self.catalogue.env_users, videos=self.catalogue.env_videos).values()
-        return functools.reduce(combine, (member.grid(users, videos, read) for member in self.members))
+        distinct, place = user.unique(return_inverse=True)
+        return self.grid(users[distinct], videos)[place]
 
     @functools.cached_property
     def matrix(self) -> Tensor:

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from environments.catalogue.data import Log
+from environments.catalogue.data import Catalogue, Log
 
 FACTORS = 16
 _PROBES = 256  # users, or videos, whose predictions stand for all
@@ -37,6 +37,7 @@ class Tastes(NamedTuple):
     variance: Tensor  # [users, FACTORS]: of z, given the user's number of rows
     known: Tensor  # [users], bool: the user has a row
     noise: Tensor  # the variance of a reward around its expectation, on average
+    by_attribute: Tensor | None = None  # [questions, FACTORS]: from a user's centred answers to the z that they suggest
 
 
 def _spread_over(values: Tensor, count: int) -> Tensor:
@@ -114,9 +115,18 @@ def _refined(prior: Tensor, log: Log, exposure: np.ndarray) -> tuple[Tensor, flo
     return _Rows(log, exposure, len(prior)).refine(prior, chosen)
 
 
+def _regression(inputs: Tensor, outputs: Tensor) -> Tensor:
+    """Ridge regression's weights, with a penalty for each output that is chosen by leaving one row out."""
+    from sklearn.linear_model import RidgeCV
+
+    ridge = RidgeCV(np.logspace(0, 5, 11), alpha_per_target=True).fit(inputs.numpy(), outputs.numpy())
+    return torch.tensor(ridge.coef_.T, dtype=torch.float32).contiguous()
+
+
 @torch.no_grad()
-def fit_tastes(grid: Grid, exposure_of: Callable[[Log], np.ndarray], log: Log, users: int, videos: int) -> Tastes:
+def fit_tastes(grid: Grid, exposure_of: Callable[[Log], np.ndarray], log: Log, catalogue: Catalogue) -> Tastes:
     """On the CPU. `exposure_of` gives the fitted e of each row of a log."""
+    users, videos = len(catalogue.user_ids), len(catalogue.video_ids)
     rows, video_rows = (
         torch.from_numpy(np.bincount(ids, minlength=n)) for ids, n in ((log.user, users), (log.video, videos))
     )
@@ -137,5 +147,9 @@ def fit_tastes(grid: Grid, exposure_of: Callable[[Log], np.ndarray], log: Log, u
     basis = factors[probes]
     ridge = 1e-3 * noise * torch.eye(FACTORS)
     coordinates = (grid(known, probes) - mean[probes]) @ basis @ torch.linalg.inv(basis.T @ basis + ridge)
-    everyone = torch.zeros(users, FACTORS).index_copy_(0, known, coordinates)
-    return Tastes(mean.contiguous(), factors, everyone, variance, rows > 0, torch.tensor(noise))
+    everyone, by_attribute = torch.zeros(users, FACTORS), None
+    if (attributes := catalogue.attributes("user")) is not None:
+        by_attribute = _regression(attributes[known], coordinates)
+        everyone = attributes @ by_attribute
+    everyone[known] = coordinates
+    return Tastes(mean.contiguous(), factors, everyone, variance, rows > 0, torch.tensor(noise), by_attribute)

@@ -116,7 +116,8 @@ def as_matrix(table: pd.DataFrame) -> tuple[Matrix, int]:
     def cells(part: slice) -> np.ndarray:
         return row[user.codes[part]] * len(items) + column[item.codes[part]]
 
-    matrix = np.full(len(users) * len(items), np.nan, np.float32)
+    with np.errstate(invalid="ignore"):  # stored fingerprints hold the bits of this NaN, which differ from `np.nan`'s
+        matrix = np.full(len(users) * len(items), np.float64(0) / 0, np.float32)
     for part in parts:
         matrix[cells(part)] = reward[part]
     if repeats := len(table) - int(np.count_nonzero(matrix == matrix)):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from environments.catalogue import attributes
+from environments.catalogue.overlap import TagTable
 from environments.sources import Source
 from util.errors import UserError
 
@@ -72,6 +73,17 @@ class Catalogue:
     def env_tags(self) -> torch.Tensor:
         """[the environment's videos + 1, tags]. The last row is "no video"."""
         return torch.from_numpy(np.pad(self.tags[self.env_videos], ((0, 1), (0, 0)))).float()
+
+    @functools.cached_property
+    def tag_table(self) -> TagTable:
+        """Of `env_tags`, on the CPU."""
+        return TagTable(self.env_tags)
+
+    @functools.cached_property
+    def tag_set_of(self) -> torch.Tensor:
+        """[the environment's videos]: a number that is the same for those with the same tags."""
+        packed = np.packbits(self.tags[self.env_videos], axis=1)
+        return torch.from_numpy(np.unique(packed, axis=0, return_inverse=True)[1].reshape(-1))
 
     def tags_of(self, env_video: int) -> list[str]:
         return [str(name) for name in self.tag_names[self.tags[self.env_videos[env_video]]]]

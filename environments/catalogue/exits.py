@@ -24,9 +24,7 @@ class SharedTags(ExitRule["CatalogueWorld"]):
         self.memory, self.threshold = options.num_leave_compute, options.leave_threshold
 
     def leaves(self, world: "CatalogueWorld", candidates: Tensor) -> Tensor:
-        window = torch.embedding(world.tags, world.recent)  # [episodes, N, tags]
-        shared = window @ torch.embedding(world.tags, candidates).mT  # [episodes, N, candidates]
-        return shared.sign_().sum(1) > self.threshold
+        return world.tag_table.sharing(world.recent, candidates) > min(int(self.threshold), self.memory)
 
     def why(self, world: "CatalogueWorld", action: Tensor) -> str:
         turn, tags_of = int(world.turn), world.catalogue.tags_of
@@ -56,9 +54,9 @@ class PublishedSharedTags(SharedTags):
         super().__init__(options, world)
         size = self.memory
         turn, lag = torch.arange(size + 1, device=world.device).unsqueeze(1), torch.arange(size, device=world.device)
-        self.in_window = ((lag < size - turn) | (turn == size)).float()  # [min(t, N), N]
+        self.in_window = (lag < size - turn) | (turn == size)  # [min(t, N), N]
 
     def leaves(self, world: "CatalogueWorld", candidates: Tensor) -> Tensor:
-        window = torch.embedding(world.tags, world.recent)  # [episodes, N, tags]
-        counts = self.in_window[world.turn.clamp(max=self.memory)].unsqueeze(1) @ window  # [episodes, 1, tags]
-        return ((counts > self.threshold).float() @ torch.embedding(world.tags, candidates).mT).squeeze(1) > 0
+        window = world.recent.where(self.in_window[world.turn.clamp(max=self.memory)], world.blank)
+        counts = torch.nn.functional.embedding_bag(window, world.tags, mode="sum").unsqueeze(1)  # [episodes, 1, tags]
+        return world.tag_table.weigh((counts > self.threshold).float(), candidates).squeeze(1) > 0

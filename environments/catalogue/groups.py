@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from environments.catalogue.data import Catalogue
+from environments.catalogue.overlap import TagTable
 
 
 class TagSets(nn.Module):
     """The environment's videos, grouped by their tags, or each in a set of its own."""
 
-    tags: Tensor  # [sets, tags]
     set_of: Tensor  # [videos]
     order: Tensor  # [videos], sorted by set
     first: Tensor  # [sets], where each set begins in `order`
@@ -22,14 +22,13 @@ class TagSets(nn.Module):
 
     def __init__(self, catalogue: Catalogue, singly: bool = False) -> None:
         super().__init__()
-        tags, set_of = catalogue.env_tags[:-1], torch.arange(len(catalogue.env_videos))
-        if not singly:
-            tags, set_of = tags.unique(dim=0, return_inverse=True)
+        set_of = torch.arange(len(catalogue.env_videos)) if singly else catalogue.tag_set_of
         sizes = set_of.bincount()
         self.largest = int(sizes.max())
         ends = sizes.cumsum(0)
         order, first = set_of.argsort(stable=True), ends - sizes
-        tables = {"tags": tags, "set_of": set_of, "order": order, "first": first, "last": ends - 1}
+        self.count, self.tags = len(sizes), TagTable(catalogue.env_tags[order[first]])
+        tables = {"set_of": set_of, "order": order, "first": first, "last": ends - 1}
         for name, table in {**tables, "examples": order[first].unsqueeze(0)}.items():
             self.register_buffer(name, table, persistent=False)
 
@@ -47,11 +46,12 @@ class BestOfEachSet:
 
     def __init__(self, sets: TagSets, scores: Tensor) -> None:
         self.sets, self._left = sets, scores
-        shape, set_of = (len(scores), len(sets.tags)), sets.set_of.expand_as(scores)
+        shape, set_of = (len(scores), sets.count), sets.set_of.expand_as(scores)
         self.score = scores.new_full(shape, -torch.inf).scatter_reduce_(1, set_of, scores, "amax")
         videos = scores.shape[1]
-        best = torch.where(scores == self.score.gather(1, set_of), torch.arange(videos, device=scores.device), videos)
-        self.video = best.new_full(shape, videos - 1).scatter_reduce_(1, set_of, best, "amin")
+        number = torch.arange(videos, dtype=torch.int32, device=scores.device)
+        best = torch.where(scores == self.score.index_select(1, sets.set_of), number, videos)
+        self.video = best.new_full(shape, videos - 1).scatter_reduce_(1, set_of, best, "amin").long()
 
     def pick(self, chosen: Tensor, remove: bool) -> Tensor:
         """The best video of each episode's chosen set."""
@@ -60,6 +60,6 @@ class BestOfEachSet:
         if remove:
             members = self.sets.members(chosen)
             score, place = self._left.scatter_(1, video, -torch.inf).gather(1, members).max(1, keepdim=True)
-            self.score = self.score.scatter(1, column, score)
+            self.score.scatter_(1, column, score)
             self.video.scatter_(1, column, members.gather(1, place))
         return video.squeeze(1)

@@ -1,6 +1,7 @@
 """Batched episodes in a catalogue, and their true rewards."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,6 +14,8 @@ from environments.rules import CATALOGUE, CatalogueRules, Rules
 from environments.world import Reward, World
 from util.errors import UserError
 
+_CELLS_AT_ONCE = 2**23
+
 
 class CatalogueWorld(World):
     """A user and an action are indices into the environment's matrix. The action `videos` is the blank."""
@@ -21,7 +24,8 @@ class CatalogueWorld(World):
 
     def __init__(self, catalogue: Catalogue, rules: Rules, reward: Reward, device: torch.device | str = "cpu") -> None:
         self.catalogue, self.users, self.videos = catalogue, len(catalogue.env_users), len(catalogue.env_videos)
-        self.tags = catalogue.env_tags.to(device)  # [videos + 1, tags]
+        self.tag_table = catalogue.tag_table.on(device)
+        self.tags = self.tag_table.dense  # [videos + 1, tags]
         super().__init__(rules, reward, torch.tensor(self.videos, device=device))
 
     def draw_users(self, count: int) -> Tensor:
@@ -31,7 +35,7 @@ class CatalogueWorld(World):
         return torch.stack((self.user, self.recent.select(1, 0)), 1)
 
     def distances(self, candidates: Tensor) -> Tensor:
-        return 1 / overexposure.jaccard(torch.embedding(self.tags, self.recent), torch.embedding(self.tags, candidates))
+        return 1 / self.tag_table.jaccard(self.recent, candidates)
 
     def describe(self, action: Tensor) -> dict[str, str]:
         video = int(action)
@@ -69,14 +73,14 @@ class Exposure:
 
 
 class MatrixReward:
-    """Reward read from a [users, videos] table, and divided by 1 + e if the users tire."""
+    """Reward read from a [users, videos] table, where NaN pays 0, and divided by 1 + e if the users tire."""
 
     def __init__(self, matrix: Tensor, satiation: Exposure | None = None) -> None:
         self.matrix, self.satiation = matrix, satiation
         self.memory = satiation.memory if satiation else 0
 
     def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
-        reward = self.matrix.take(torch.add(action, world.user, alpha=world.videos))
+        reward = self.matrix.take(torch.add(action, world.user, alpha=world.videos)).nan_to_num_(0)
         return reward / (1 + self.satiation(world, action.unsqueeze(1)).squeeze(1)) if self.satiation else reward
 
 
@@ -90,4 +94,19 @@ def true_reward(data: CatalogueData, rules: CatalogueRules, device: torch.device
             torch.tensor(planted.strength * planted.alpha[data.catalogue.env_users], device=device),
             torch.tensor(planted.beta[data.catalogue.env_videos], device=device),
         )
-    return MatrixReward(torch.from_numpy(data.matrix).nan_to_num(0).to(device), satiation)
+    return MatrixReward(torch.from_numpy(data.matrix).to(device), satiation)
+
+
+class ByUser:
+    """Stands for a [users, videos] table, of which only the rows that are asked for are computed."""
+
+    def __init__(self, rows: Callable[[Tensor], Tensor]) -> None:
+        self.rows = rows
+
+    def __getitem__(self, user: Tensor) -> Tensor:
+        return self.rows(user)
+
+
+def in_blocks(user: Tensor, videos: int) -> tuple[Tensor, ...]:
+    """Users in groups so small that a few [users, videos] tables for one take little memory."""
+    return user.tensor_split(max(1, math.ceil(len(user) * videos / _CELLS_AT_ONCE)))
