@@ -13,6 +13,7 @@ from util.registry import Registry
 T = TypeVar("T")
 TAOBAO = "VirtualTB-v0"
 KUAISHOU = "KuaishouEnv-v0"
+COAT = "CoatEnv-v0"
 CATALOGUE, WEIGHTS = "catalogue", "weights"  # the kinds of environment: an action is an item, or Taobao's 27 weights
 MAX_TURNS = 1000
 

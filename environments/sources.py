@@ -24,16 +24,18 @@ class Source:
     fingerprint: str
     synthetic: bool = False
     estimated: bool = False  # the rewards were completed by a model
-    paper: bool = False  # the very data of the paper
+    paper: bool = False  # the very data that published scores are on
     clicks: bool = False  # the log had no feedback, and its zeros are pairs that were never seen
     model_labelled: bool = False  # the tags are clusters
     uninformative: bool = False  # the model that completed the rewards barely beat a constant
 
     @property
     def caption(self) -> str:
-        kinds = {"synthetic": self.synthetic, "estimated rewards": self.estimated, "the paper's data": self.paper}
         remarks = {
-            next((name for name, holds in kinds.items() if holds), "not the paper's data"): True,
+            "synthetic": self.synthetic,
+            "as published": self.paper and self.estimated,
+            "estimated rewards": self.estimated,
+            "the paper's data" if self.paper else "not the paper's data": not (self.synthetic or self.estimated),
             "unseen pairs stand in for 0": self.clicks,
             "model-labelled tags": self.model_labelled,
             "cannot tell methods apart": self.uninformative,
@@ -56,7 +58,7 @@ class Found:
 
     def source(self, fingerprint: str, paper: bool) -> Source:
         marks = {name: self.label[name] for name in _MARKS if name in self.label}
-        return Source(self.name, self.path, fingerprint, **marks, paper=paper and not any(marks.values()))
+        return Source(self.name, self.path, fingerprint, **marks, paper=paper and not marks.get("synthetic"))
 
 
 def _search(folder: Path, names: Mapping[str, tuple[str, ...]]) -> dict[str, list[Path]]:
@@ -70,7 +72,7 @@ def _search(folder: Path, names: Mapping[str, tuple[str, ...]]) -> dict[str, lis
         )
         present = {name.lower(): name for name in files}
         for role, accepted in names.items():
-            spellings = (name + ending for name in accepted for ending in ("", ".gz"))
+            spellings = (name + ending for name in map(str.lower, accepted) for ending in ("", ".gz"))
             if name := next((present[name] for name in spellings if name in present), None):
                 found[role].append(Path(parent, name))
     return found

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from environments.exits import ExitRule
-from environments.rules import EXIT_RULES, Rules
+from environments.rules import DATASETS, EXIT_RULES, Rules
 from util.errors import UserError, notice
 
 
@@ -66,7 +66,8 @@ class World(ABC):
         self.reward, self.blank, self.device = reward, blank, blank.device
         self.generator: torch.Generator | None = None  # None is torch's global stream
         self.rules = rules
-        self.exit_rule: ExitRule[World] = EXIT_RULES.find(rules.exit_rule, self.kind, ExitRule)(rules, self)
+        name = getattr(DATASETS.of_kind(None).get(rules.env), "exit_rules", {}).get(rules.exit_rule, rules.exit_rule)
+        self.exit_rule: ExitRule[World] = EXIT_RULES.find(name, self.kind, ExitRule)(rules, self)
         self.exit_rule.memory = getattr(self.exit_rule, "memory", rules.max_turn)
         self.memory = max(1, self.exit_rule.memory, min(self.reward.memory, rules.max_turn))
 

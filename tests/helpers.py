@@ -16,7 +16,7 @@ from util.tensors import load_tensors
 
 ROOT = Path(__file__).parent.parent
 CPU = torch.device("cpu")
-TAOBAO_FIT, KUAISHOU_FIT, TAOBAO_PLAN, KUAISHOU_PLAN = SCRIPTS.values()
+TAOBAO_FIT, KUAISHOU_FIT, TAOBAO_PLAN, KUAISHOU_PLAN, COAT_FIT, COAT_PLAN = SCRIPTS.values()
 
 
 def options_of(script, **given):
@@ -29,7 +29,7 @@ def rules_of(cls, **given):
 
 def train(script, given):
     """The folder and the result of a run."""
-    run = (api.fit if script.own.stage == "UserModel" else api.plan)(script.own.specs["env"].default, **given)
+    run = (api.fit if script.own.stage == "UserModel" else api.plan)(script.env, **given)
     return RunFolder(run.path), run.result
 
 

@@ -53,7 +53,9 @@ class TextSheet:
         self.separator = max(scores, key=lambda each: scores[each][:2])
         named, _, self.width, self.skip = scores[self.separator]
         self.header = [cell.strip() for cell in self._record(head, self.skip)[0]]
-        self.has_header = bool(named) or not any(re.fullmatch(r"[-+.,\d]+", cell) for cell in self.header)
+        self.has_header = bool(named) or not any(
+            re.fullmatch(r"[-+.,\d]+([eE][-+]?\d+)?", cell) for cell in self.header
+        )
         self.has_header |= not self.header[0]  # the empty corner above a column of ids
         if not self.has_header:
             self.header = [str(place + 1) for place in range(self.width)]

@@ -12,6 +12,7 @@ from core.config.recipes import ADVICE
 from core.config.scripts import SCRIPTS, Script
 from core.registry import REGISTRIES
 from core.study.options import StudyOptions
+from environments.rules import COAT
 from util import flags
 from util.options import Spec, shown
 from util.text_tables import markdown, markdown_text
@@ -24,6 +25,7 @@ In every flag, `-` and `_` are interchangeable. An unknown flag is an error, and
 reads. Defaults are those of `--recipe tuned`; the `paper` column shows what `--recipe paper` changes. Some parts change
 further defaults, and explicit flags override all of these.
 """
+_OF_COAT = "## {}\n\nIt is `{} --env CoatEnv-v0`, with the defaults of that data set.\n"
 
 
 def _options(groups: Mapping[str, Mapping[str, Spec]], paper: Mapping[str, object] | None = None) -> list[str]:
@@ -55,7 +57,11 @@ def page() -> str:
     built_in = ([each.noun, ", ".join(sorted(each.of_kind(None)))] for each in REGISTRIES)
     parts = [_INTRODUCTION, markdown([["Part", "Built in"], *built_in])]
     for script in SCRIPTS.values():
-        parts += _training(script)
+        parts += (
+            _training(script)
+            if script.env != COAT
+            else [_OF_COAT.format(script.name, script.name.replace("coat", "kuaishou"))]
+        )
     parts += [f"## {evaluate.SCRIPT}\n", *_options(evaluate.option_groups())]
     others = {f"{data.SCRIPT} {name}": command for name, command in data.COMMANDS.items()}
     for name, options in {**others, reproduce.SCRIPT: StudyOptions}.items():

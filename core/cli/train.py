@@ -1,4 +1,4 @@
-"""The four training scripts."""
+"""The training scripts."""
 
 import dataclasses
 import sys
@@ -14,13 +14,12 @@ from util.options import Spec
 
 def option_groups(name: str) -> dict[str, dict[str, Spec]]:
     """A script's options with their defaults, under the names of the parts that read them."""
-    from core.config.recipes import TUNED
     from core.config.scripts import SCRIPTS
 
     script = SCRIPTS[name]
     parts, groups = script.schema.all_parts(), defaultdict[str, dict[str, Spec]](dict)
-    defaults = script.compose({}).cls.specs
-    for flag, spec in (script.schema.all_specs() | defaults).items():
+    defaults, values, _ = script.compose({})
+    for flag, spec in (script.schema.all_specs() | defaults.specs).items():
         readers = defaultdict(list)
         for part in parts if flag not in script.own.specs else []:
             if flag in part.options.specs:
@@ -30,7 +29,7 @@ def option_groups(name: str) -> dict[str, dict[str, Spec]]:
             spec = dataclasses.replace(
                 spec, help=f"{spec.help} ({', '.join(spec.registry.of_kind(script.kind)) or 'none is built in'})"
             )
-        spec = dataclasses.replace(spec, default=TUNED[script.own].get(flag, spec.default))
+        spec = dataclasses.replace(spec, default=values.get(flag, spec.default))
         groups[f"read by the {title}" if title else "options"][flag] = spec
     return groups
 
@@ -52,9 +51,9 @@ def run(name: str, arguments: Sequence[str]) -> None:
 
     script = SCRIPTS[name]
     given = flags.parse(script.schema.all_specs(), arguments, ADVICE)
-    env = given.pop("env", default := script.own.specs["env"].default)
+    env = given.pop("env", script.env)
     if kind_of(env) != script.kind:
-        raise UserError(f"--env {env} is not for {name}, whose environment is {default}")
+        raise UserError(f"--env {env} is not for {name}, whose environment is {script.env}")
     finished = (api.fit if script.own.stage == FitOptions.stage else api.plan)(env, verbose=True, **given)
     print(score_table(finished.scores))
     if fit := finished.result.get("fit"):

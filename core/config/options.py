@@ -122,7 +122,7 @@ class TaobaoFit(TaobaoRules, FitOptions):
 
 
 class CatalogueFit(CatalogueRun, FitOptions):
-    """Learn a user model of KuaishouEnv or another catalogue, or a static baseline, from the log."""
+    """Learn a user model of a catalogue, or a static baseline, from the log."""
 
     user_model_name: str = option("DeepFM", "the kind of user model", registry=KUAISHOU_MODELS)
     is_softmax: bool = option(
@@ -146,7 +146,7 @@ class TaobaoPlan(TaobaoRules, PlanOptions):
 
 
 class CataloguePlan(CatalogueRun, PlanOptions):
-    """Plan a policy against a user model of KuaishouEnv or another catalogue, and test it on the true responses."""
+    """Plan a policy against a user model of a catalogue, and test it on the true responses."""
 
     new_users: bool = option(False, "the policy is not told who the user is, and must find out from their feedback")
     encoder: str = option(
@@ -156,4 +156,10 @@ class CataloguePlan(CatalogueRun, PlanOptions):
     )
     adapt: bool = option(
         True, "plan for users of uncertain taste, and revise the belief about it after each reward", off="no_adapt"
+    )
+    repeats: bool = option(
+        False,
+        "under FB, the default head may show a video again, and expects it to pay what it did before",
+        off="no_repeats",
+        implies=lambda repeats: {"by_item": True} if repeats else {},
     )

@@ -1,4 +1,4 @@
-"""The four training scripts, and how what they are given becomes their options."""
+"""The training scripts, and how what they are given becomes their options."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from core.config.options import CatalogueFit, CataloguePlan, RunOptions, TaobaoFit, TaobaoPlan, kind_of
 from core.config.recipes import PAPER, TUNED
 from core.registry import METHODS, METRICS, USER_MODELS
-from environments.rules import CATALOGUE, WEIGHTS
+from environments.rules import COAT, KUAISHOU, TAOBAO
 from util.compose import Choice, Composed, Schema, implied
 from util.errors import UserError, notice
 from util.options import Spec, Values
@@ -18,7 +18,11 @@ Given = Mapping[str, object]  # the options that a user set, by flags, keywords 
 class Script:
     name: str
     own: type[RunOptions]
-    kind: str
+    env: str  # unless `--env` names another of its kind
+
+    @property
+    def kind(self) -> str:
+        return kind_of(self.env)
 
     @property
     def schema(self) -> Schema:
@@ -34,7 +38,8 @@ class Script:
 
     def compose(self, given: Given) -> Composed:
         """The parts and values that `given` leads to. Options that none of the parts reads are let through."""
-        return self.schema.compose(TUNED[self.own] | (PAPER[self.own] if given.get("recipe") == "paper" else {}), given)
+        recipe = TUNED[self.own] | (PAPER[self.own] if given.get("recipe") == "paper" else {})
+        return self.schema.compose({"env": self.env, **recipe}, given)
 
     def resolve(self, given: Given, stored: Given | None = None) -> RunOptions:
         """The options of a new run, or those of a saved one with some changes."""
@@ -62,10 +67,12 @@ class Script:
 SCRIPTS = {
     script.name: script
     for script in (
-        Script("CIRS-UserModel-taobao.py", TaobaoFit, WEIGHTS),
-        Script("CIRS-UserModel-kuaishou.py", CatalogueFit, CATALOGUE),
-        Script("CIRS-RL-taobao.py", TaobaoPlan, WEIGHTS),
-        Script("CIRS-RL-kuaishou.py", CataloguePlan, CATALOGUE),
+        Script("CIRS-UserModel-taobao.py", TaobaoFit, TAOBAO),
+        Script("CIRS-UserModel-kuaishou.py", CatalogueFit, KUAISHOU),
+        Script("CIRS-RL-taobao.py", TaobaoPlan, TAOBAO),
+        Script("CIRS-RL-kuaishou.py", CataloguePlan, KUAISHOU),
+        Script("CIRS-UserModel-coat.py", CatalogueFit, COAT),
+        Script("CIRS-RL-coat.py", CataloguePlan, COAT),
     )
 }
 
@@ -81,7 +88,8 @@ def _refuse_unknown_defaults(part: Choice) -> None:
 
 
 def script_of(env: object, stage: str) -> Script:
-    return next(script for script in SCRIPTS.values() if (script.kind, script.own.stage) == (kind_of(env), stage))
+    fitting = [script for script in SCRIPTS.values() if (script.kind, script.own.stage) == (kind_of(env), stage)]
+    return next((script for script in fitting if script.env == env), fitting[0])
 
 
 def from_keywords(specs: Mapping[str, Spec], keywords: Given) -> Values:

@@ -1,14 +1,18 @@
 """`CIRS-data.py check`."""
 
-from collections.abc import Mapping
+import functools
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from core.datasets.options import Check
-from environments.KuaishouRec.dataset import KuaiRec, load_kuaishou
-from environments.sources import DEMO, Source, holds_any
+from environments.catalogue.dataset import load_catalogue
+from environments.Coat.dataset import Coat
+from environments.KuaishouRec.dataset import KuaiRec
+from environments.rules import COAT, KUAISHOU, CatalogueRules
+from environments.sources import DEFAULT_FOLDERS, DEMO, Source, holds_any
 from environments.VirtualTaobao import data as taobao
 from environments.VirtualTaobao.simulator import MAX_CLICKS
 from util.errors import UserError
@@ -22,8 +26,8 @@ class Summary(NamedTuple):
     distributions: dict[str, np.ndarray]
 
 
-def _kuaishou(folder: str | None) -> Summary:
-    data = load_kuaishou(folder)
+def _catalogue(env: str, folder: str | None) -> Summary:
+    data = load_catalogue(CatalogueRules(env=env, data=folder))
     log, catalogue, observed = data.log, data.catalogue, data.matrix[~np.isnan(data.matrix)]
     users, videos = len(catalogue.user_ids), len(catalogue.video_ids)
     distinct = log.without_copies()
@@ -69,14 +73,19 @@ def _taobao(folder: str | None) -> Summary:
 
 
 def check(options: Check) -> None:
-    readers = {"kuaishou": (KuaiRec.files, _kuaishou), "taobao": (taobao.FILES, _taobao)}
+    readers: dict[str, tuple[Mapping[str, tuple[str, ...]], Callable[[str | None], Summary]]] = {
+        "kuaishou": (KuaiRec.files, functools.partial(_catalogue, KUAISHOU)),
+        "taobao": (taobao.FILES, _taobao),
+        "coat": (Coat.files, functools.partial(_catalogue, COAT)),
+    }
+    folders = DEFAULT_FOLDERS if options.data is None else () if options.data == DEMO else (options.data,)
     present = [
         name
         for name, (files, _) in readers.items()
-        if options.data is None or options.data == DEMO or holds_any(options.data, files)
+        if (options.data in (None, DEMO) and name != "coat") or any(holds_any(each, files) for each in folders)
     ]
     if not present:
-        raise UserError(f"--data {options.data}: it has neither KuaiRec's files nor VirtualTaobao's")
+        raise UserError(f"--data {options.data}: it has neither KuaiRec's files, VirtualTaobao's nor Coat's")
     for name in present:
         source, facts, distributions = readers[name][1](options.data)
         print(f"{name.title()}: {source.caption}, fingerprint {source.fingerprint}")

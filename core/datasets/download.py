@@ -23,7 +23,24 @@ _SIMULATOR = [
 ]
 _KUAIREC = "https://zenodo.org/records/18164998/files/KuaiRec.zip"
 _ARCHIVE = "https://zenodo.org/records/10448452/files/environment%20data.zip"
+_DORL = "https://raw.githubusercontent.com/chongminggao/DORL-codes/818c9bd79732b87168b514695bdc2ee957782edf"
+_RL4REC = "https://raw.githubusercontent.com/BetsyHJ/RL4Rec/f198f7dbcaba7b607f813b3a87d46613654edc6e/data"
+_COAT = {
+    f"{_DORL}/environments/coat": {"train.ascii": "f9088c6e95fa9a42e8be6a92fc77252b95b969e34ed1299c611420da68680873"},
+    f"{_DORL}/environments/coat/user_item_features": {
+        "user_features.ascii": "593b59c63a3f983575d3a770b32158fdfa4e2e4f63aafffdee70d1600ff072f8",
+        "user_features_map.txt": "3b8c825ad4445d4a46a400629c5fb43c805ff5a7982b2e436b69e7262c8a013a",
+        "item_features.ascii": "72b08cc0766d3e9899231aea90c815b5bb08e07dcfba569d5f182da649099f5a",
+        "item_features_map.txt": "2675dfaa38b89a9cbb1997f0cfcd46ed7e0e366dc515d12d95508d1f356e5d25",
+    },
+    _RL4REC: {"coat_pseudoGT_ratingM.ascii": "fee71820f155a3f43ab50858734a23102c8328cf9bd0e586ed5a7db2fb084223"},
+}
 REMOTES = {
+    "coat": [
+        Remote(name, f"{folder}/{name}", f"sha256:{checksum}")
+        for folder, files in _COAT.items()
+        for name, checksum in files.items()
+    ],
     "taobao": [
         *_SIMULATOR,
         Remote("dataset.txt", f"{_TAOBAO}/SupervisedLearning/dataset.txt", f"git:{PAPER_LOG_BLOB}"),

@@ -10,7 +10,10 @@ class Download(Options):
     """Download a data set, check it and unpack it."""
 
     name: str = option(
-        "", "paper is the CIRS archive plus the simulator", choices=("taobao", "kuairec", "paper"), positional=True
+        "",
+        "paper is the CIRS archive plus the simulator",
+        choices=("taobao", "kuairec", "coat", "paper"),
+        positional=True,
     )
     out: str | None = option(None, "folder to create; auto is data/NAME")
     mirror: str | None = option(None, "address of a folder that holds the same files (https://... or file://...)")

@@ -98,6 +98,7 @@ class OnPolicyLearner(Learner):
         collection = self.collect()
         entropy = -float(collection.log_prob.mean())  # the choices are the policy's own samples, so this is unbiased
         losses = self.update(collection)
+        self.policy.head.observe(collection.episodes)
         if not isinstance(losses, dict) or "loss" not in losses:
             raise UserError('`update` must return numbers by name, with "loss" among them')
         return collection.episodes, {**losses, "entropy": entropy}

@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+_NO_NEWS = 1e9  # a variance
+
 
 class Belief:
     """A Gaussian over how far each user's z lies from the first guess at it (see `core.user_model.tastes`)."""
@@ -28,3 +30,25 @@ class Belief:
             gain = torch.linalg.solve(shared @ factors.mT + noise.diag_embed(), shared)
             self.covariance = self.covariance - gain.mT @ shared
         self.mean = self.mean + (gain * surprise.unsqueeze(2)).sum(1)
+
+
+class Responses:
+    """The interest that each episode's user has shown in videos. Shown again, a video is expected to meet the same."""
+
+    def __init__(self, episodes: int, videos: int, top: Tensor) -> None:
+        self.known, self.top = torch.full((episodes, videos), torch.nan, device=top.device), top
+
+    def is_known(self, videos: Tensor) -> Tensor:
+        return ~self.known.gather(1, videos).isnan()
+
+    def recall(self, videos: Tensor, otherwise: Tensor) -> Tensor:
+        known = self.known.gather(1, videos)
+        return otherwise.where(known.isnan(), known)
+
+    def record(self, videos: Tensor, interest: Tensor, noise: Tensor) -> Tensor:
+        """Some turns, [episodes, turns] each. Returns the noise with which they count: a repeat tells nothing new."""
+        repeated = []
+        for video, each in zip(videos.split(1, 1), interest.clamp(min=0).minimum(self.top).split(1, 1), strict=True):
+            repeated.append(self.is_known(video))
+            self.known.scatter_(1, video, self.recall(video, each))
+        return noise.masked_fill(torch.cat(repeated, 1), _NO_NEWS)

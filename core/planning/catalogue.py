@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from core.config.options import TAU_LIMITS, CataloguePlan, without_overexposure
-from core.planning.belief import Belief
+from core.planning.belief import Belief, Responses
 from core.planning.population import Population
 from core.planning.reward import PlanningReward, RewardOptions
 from core.registry import CATALOGUE, PLANNING_REWARDS, option
@@ -35,8 +35,11 @@ class CatalogueRewardOptions(RewardOptions, CataloguePlan):
         "factor on the planning reward for each earlier showing",
         low=0,
         high=1,
-        idle=lambda options: vars(options).get("head") == "guided" and "--head guided never repeats a video",
+        idle=lambda options: (
+            vars(options).get("head") == "guided" and not options.repeats and "--head guided never repeats a video"
+        ),
     )
+    interest_weight: float = option(1, "weight of predicted interest beside the --reward_terms", low=0)
     scale_interest: bool = option(False, "scale predicted interest to [0, 1]", off="no_scale_interest")
     shift_interest: bool = option(False, "subtract the lowest predicted interest", off="no_shift_interest")
 
@@ -87,7 +90,7 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
             interest = interest - self._range[0]
         if self.options.scale_interest:
             interest = interest / (self._range[1] - self._range[0]).clamp(min=1e-12)
-        return interest.clamp(min=0)
+        return interest.clamp(min=0) * self.options.interest_weight
 
     def decayed(self, reward: Tensor, recent: Tensor, candidates: Tensor) -> Tensor:
         """`reward` and `candidates` are [episodes, candidates]."""
@@ -96,10 +99,15 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
 
     def begin(self, world: CatalogueWorld) -> None:
         self.belief = Belief(self.people.variance[world.user]) if self.options.adapt else None
+        self.responses = self.no_responses(len(world.user)) if self.belief else None
+
+    def no_responses(self, episodes: int) -> Responses | None:
+        return Responses(episodes, self.people.blank, self.model.top) if self.options.repeats else None
 
     def _expected(self, world: CatalogueWorld, videos: Tensor) -> Tensor:
         first_guess = self.simulated.in_world(world.user, videos)
-        return first_guess + self.belief.shift(self.people.factors[videos]) if self.belief else first_guess
+        revised = first_guess + self.belief.shift(self.people.factors[videos]) if self.belief else first_guess
+        return self.responses.recall(videos, revised) if self.responses else revised
 
     def interest(self, world: CatalogueWorld, action: Tensor) -> Tensor:
         return self.rescaled(self._expected(world, action.unsqueeze(1)).squeeze(1))
@@ -121,5 +129,8 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
         factors, expected = self.people.factors[videos], self._expected(world, videos)
         noise = self.people.noise(self.people.in_world(world.user, videos)) * damping.square()
         surprise = torch.randn_like(noise) * (self.belief.variance(factors) + noise).sqrt()
+        if self.responses:
+            noise = self.responses.record(videos, expected + surprise, noise)
+            surprise = self.responses.recall(videos, expected) - expected
         self.belief.update(factors, surprise, noise)
         return ((expected + surprise) / damping).squeeze(1)

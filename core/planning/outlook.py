@@ -36,6 +36,7 @@ class Outlook:
         self.reward, self.people, self.user, self.turn = reward, reward.people, user, 0
         self.first_guess = functools.partial(first_guess, user)
         self.belief = Belief(self.people.variance[user]) if adapt else None
+        self.responses = reward.no_responses(len(user)) if adapt else None
         self.shown = user.new_empty(len(user), 0)  # [episodes, turns], newest first
 
     def recent(self, turns: int) -> Tensor:
@@ -64,10 +65,16 @@ class Outlook:
             factors, first_guess = self.people.factors[videos], self.first_guess(videos)
             damping = 1 + self._exposure_when_shown(videos)
             surprise = feedback * damping - first_guess - self.belief.shift(factors)
-            self.belief.update(factors, surprise, self.people.noise(first_guess) * damping**2)
+            noise = self.people.noise(first_guess) * damping**2
+            if self.responses:
+                noise = self.responses.record(videos, feedback * damping, noise)
+            self.belief.update(factors, surprise, noise)
 
     def interest(self, candidates: Candidates) -> Tensor:
-        return candidates.first_guess + self.belief.shift(candidates.factors) if self.belief else candidates.first_guess
+        if not self.belief:
+            return candidates.first_guess
+        revised = candidates.first_guess + self.belief.shift(candidates.factors)
+        return self.responses.recall(candidates.videos, revised) if self.responses else revised
 
     @functools.cached_property
     def _world(self) -> CatalogueWorld:

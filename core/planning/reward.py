@@ -80,7 +80,9 @@ def planning_reward(options: RunOptions, model: UserModel, log: object = None) -
     cls: type[PlanningReward] = PLANNING_REWARDS.find("of planning", options.kind, PlanningReward)
     if not isinstance(options, RewardOptions):
         shared = {
-            name: value for name, value in vars(options).items() if name in ("env", "max_turn", "new_users", "adapt")
+            name: value
+            for name, value in vars(options).items()
+            if name in ("env", "max_turn", "new_users", "adapt", "repeats")
         }
         options = cls.Options(**shared, **({"tau": 0} if vars(options).get("online") else {}))
     return cls(options if log is not None else options.changed(reward_terms=()), model, log)

@@ -12,11 +12,14 @@ from core.planning.reward import PlanningReward
 from core.planning.shortlists import MOST_SETS, Shortlists
 from core.policy.distributions import MASKED, Categorical
 from core.policy.heads import Head, Sessions, View, orthogonal
+from core.policy.risk import ExitRisk
 from core.registry import CATALOGUE, HEADS, option
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue.world import in_blocks
+from environments.rollout import Episodes
 from environments.world import World
+from util.errors import UserError
 
 _SHARPNESS_GAIN = 5  # Adam moves all weights at one pace, and this one has further to go than those of the layers
 _FIRST_LOG_SHARPNESS = 2.7  # so, at the usual gap, a video of 10% more reward is at first drawn 4 times as often
@@ -72,13 +75,34 @@ class _Shortlisted(GuidedSessions):
         return self.candidates.videos.gather(1, place).squeeze(1)
 
 
+class _ByItem(GuidedSessions):
+    """A choice is a place in the shortlist, and the candidates are [episodes, 2, places]: `GuidedHead.of_items`."""
+
+    def __init__(self, head: "GuidedHead", user: Tensor, no_repeat: bool) -> None:
+        super().__init__(head, head.shortlists.begin(user))
+        self.candidates, self.no_repeat = head.shortlists.of(user), no_repeat
+        self.shown = torch.zeros_like(self.candidates.videos, dtype=torch.bool)
+
+    def view(self, turn: int) -> View:
+        prior, novelty = self.head.of_items(self.outlook, self.candidates, self.shown)
+        prior = prior.masked_fill(self.shown, -torch.inf) if self.no_repeat else prior
+        return super().view(turn)._replace(candidates=torch.stack((prior, novelty), 1))
+
+    def action(self, choice: Tensor) -> Tensor:
+        self.shown.scatter_(1, choice.unsqueeze(1), True)
+        return self.candidates.videos.gather(1, choice.unsqueeze(1)).squeeze(1)
+
+
 @HEADS.register("guided")
 class GuidedHead(Head):
-    """A video's score is the log of its planning reward, plus w . tags. It never shows a video twice.
+    """A video's score is the log of its planning reward, plus w . tags.
 
     The reward is what this video would earn now: interest as revised by the session's feedback, any further terms, and
     overexposure. The weight w of a tag comes from the state, plus a learned amount for each recent turn that showed it.
     Nothing tells it the exit rule. Since w sees only tags, it chooses a set of tags, and shows that set's best video.
+
+    With `by_item` it chooses among single videos, for exit rules that tags cannot foretell. The score then also has the
+    chance that the user stays, as learned from earlier episodes, and a learned bonus for videos not yet shown.
     """
 
     kind = CATALOGUE
@@ -87,6 +111,7 @@ class GuidedHead(Head):
         prior: str = option(
             "reward", "what a score starts from: the planning reward, or interest alone", choices=("reward", "interest")
         )
+        by_item: bool = option(False, "choose among videos, and learn which pairs make users leave", off="no_by_item")
         shortlist: int | None = option(
             None,
             "videos a user that are scored, beside one of each set of tags; 0 is all; auto is 256, or 4 a turn",
@@ -100,6 +125,10 @@ class GuidedHead(Head):
         state_damping: float = option(30, "how much slower the state's say in tags' weights grows", above=0)
         shaping: bool = option(True, "the critic learns only the gap from the user's best videos", off="no_shaping")
 
+        def check(self) -> None:
+            if self.repeats and not self.by_item:
+                raise UserError("--repeats needs --by_item: a head that chooses sets of tags never repeats a video")
+
     options: Options
     unit: Tensor  # of the correction and of the softmax's temperature
 
@@ -110,6 +139,9 @@ class GuidedHead(Head):
         self.lag_weights = nn.Parameter(torch.zeros(self.lags))
         self.log_sharpness = nn.Parameter(torch.zeros(()))
         self.register_buffer("unit", torch.tensor(1.0))
+        if options.by_item:
+            self.risk = ExitRisk(len(model.catalogue.env_videos), vars(options).get("num_leave_compute", self.lags))
+            self.curiosity = nn.Parameter(torch.zeros(()))
 
     @classmethod
     def context_width(cls, options: Head.Options, model: UserModel) -> int:
@@ -141,11 +173,26 @@ class GuidedHead(Head):
         return self.log_prior(self.shortlists.begin(user), self.shortlists.of(user)).topk(self.options.max_turn).values
 
     def begin(self, user: Tensor, no_repeat: bool) -> Sessions:
+        if self.options.by_item:
+            return _ByItem(self, user, no_repeat or not self.options.repeats)
         return _Shortlisted(self, user)
+
+    def observe(self, episodes: Episodes) -> None:
+        if self.options.by_item:
+            self.risk.observe(episodes)
 
     def log_prior(self, outlook: Outlook, candidates: Candidates) -> Tensor:
         value = outlook.rewards(candidates) if self.options.prior == "reward" else outlook.interest(candidates)
         return value.clamp(min=_LEAST_REWARD).log()
+
+    def of_items(self, outlook: Outlook, candidates: Candidates, shown: Tensor) -> tuple[Tensor, Tensor]:
+        """Each candidate's log prior less what an exit would forfeit, and how much could be learned by trying it."""
+        later_turns = max(0, self.options.max_turn - 1 - outlook.turn)
+        stay = self.risk.log_stay(outlook.recent(self.risk.lags), candidates.videos, outlook.turn)
+        return self.log_prior(outlook, candidates) + later_turns * stay, ~shown * (later_turns / self.options.max_turn)
+
+    def item_scores(self, prior: Tensor, novelty: Tensor) -> Tensor:
+        return prior.clamp(min=MASKED) + self.unit * self.options.lag_gain * self.curiosity * novelty
 
     @functools.cached_property
     def _levels(self) -> tuple[Tensor, Tensor]:
@@ -184,5 +231,9 @@ class GuidedHead(Head):
 
     def distribution(self, features: Tensor, view: View) -> Categorical:
         sharpness = (_FIRST_LOG_SHARPNESS + _SHARPNESS_GAIN * self.log_sharpness).exp() / self.unit
-        corrections = self.shortlists.sets.tags.sums(self.tag_weights(features, view).T.contiguous()).T
-        return Categorical(sharpness * (view.candidates.clamp(min=MASKED) + corrections))
+        sets = self.shortlists.sets
+        corrections = sets.tags.sums(self.tag_weights(features, view).T.contiguous()).T  # [steps, sets]
+        if not self.options.by_item:
+            return Categorical(sharpness * (view.candidates.clamp(min=MASKED) + corrections))
+        corrections = corrections.gather(1, sets.set_of[self.shortlists.videos[view.user]])
+        return Categorical(sharpness * (self.item_scores(*view.candidates.unbind(1)) + corrections))

@@ -11,6 +11,7 @@ from core.planning.reward import PlanningReward
 from core.policy.distributions import Distribution
 from core.registry import HEADS, Part, option
 from core.user_model.base import UserModel
+from environments.rollout import Episodes
 from environments.world import World
 
 
@@ -81,6 +82,9 @@ class Head(nn.Module, Part, ABC):
     @abstractmethod
     def distribution(self, features: Tensor, view: View) -> Distribution:
         """From the last shared layer, [steps, hidden_sizes[-1]]."""
+
+    def observe(self, episodes: Episodes) -> None:
+        """After each collection of training, for what a head learns by counting. It must keep that in buffers."""
 
     def anneal(self, lr_factor: float) -> None:
         """Before each epoch: `lr_factor` is the share of the first learning rate that is left."""

@@ -205,7 +205,12 @@ class Recommender:
         if actor:
             assert isinstance(head, GuidedHead)
             tags = torch.embedding(people.tags, videos).float()
-            values = head.log_prior(outlook, scored) + (tags @ tag_weights.unsqueeze(2)).squeeze(2)
+            if head.options.by_item:
+                shown = (videos.unsqueeze(2) == action.unsqueeze(1)).any(2)
+                values = head.item_scores(*head.of_items(outlook, scored, shown))
+            else:
+                values = head.log_prior(outlook, scored)
+            values = values + (tags @ tag_weights.unsqueeze(2)).squeeze(2)
         else:
             values = outlook.interest(scored)
         return videos, values.masked_fill(~allowed, -torch.inf)

@@ -82,7 +82,7 @@ def _job(jobs: Jobs, script: Script, values: Values) -> Job:
 def _cells(jobs: Jobs, path: Path, title: str, recipe: str, default_seeds: Sequence[int]) -> Iterator[Cell]:
     sweep = _read(path)
     script, seeds = SCRIPTS[sweep["script"]], jobs.study.seeds or sweep.get("seeds") or default_seeds
-    fixed = {"env": script.own.specs["env"].default, "recipe": recipe, **_flat(sweep.get("fixed", {}))}
+    fixed = {"env": script.env, "recipe": recipe, **_flat(sweep.get("fixed", {}))}
     vary = _flat(sweep.get("vary", {}))
     grid = itertools.product((sweep.get("variants") or {"": {}}).items(), seeds, *vary.values())
     points = list(itertools.islice(grid, MAX_RUNS + 1))

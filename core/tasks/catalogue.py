@@ -7,13 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-import environments.KuaishouRec.dataset  # noqa: F401  (registers it)
+import environments.Coat.dataset
+import environments.KuaishouRec.dataset  # noqa: F401  (registers them)
 from core.config.options import CatalogueRun
 from core.tasks.base import Task
 from environments.catalogue.data import CatalogueData
-from environments.catalogue.dataset import load_catalogue
+from environments.catalogue.dataset import Dataset, load_catalogue
 from environments.catalogue.world import CatalogueWorld, true_reward
 from environments.rollout import FREE, NO_REPEAT, Protocol
+from environments.rules import CATALOGUE, DATASETS
 from environments.world import Reward, World
 from util.errors import UserError
 from util.files import Stored
@@ -22,7 +24,6 @@ from util.files import Stored
 class CatalogueTask(Task):
     options: CatalogueRun
     data: CatalogueData
-    headline = NO_REPEAT
 
     def __init__(self, options: CatalogueRun, device: torch.device) -> None:
         super().__init__(options, device)
@@ -34,13 +35,14 @@ class CatalogueTask(Task):
         self.truth = true_reward(data, options, device)
         forced = Protocol(f"NX_{options.force_length}", no_repeat=True, force_length=options.force_length)
         self.protocols = (FREE, NO_REPEAT, forced) if options.force_length else (FREE, NO_REPEAT)
+        self.headline = FREE if DATASETS.find(options.env, CATALOGUE, Dataset).headline == FREE.name else NO_REPEAT
 
     def setup(self) -> Stored:
         return self.catalogue.plain()
 
     def world(self, protocol: Protocol = FREE, reward: Reward | None = None) -> CatalogueWorld:
         rules = self.options.changed(max_turn=protocol.force_length) if protocol.force_length else self.options
-        return CatalogueWorld(self.catalogue, rules, reward or self.truth, self.device)
+        return CatalogueWorld(self.catalogue, rules, reward or self.truth, self.device, self.data)
 
     @functools.cached_property
     def _by_eagerness(self) -> Tensor:

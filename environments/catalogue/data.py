@@ -14,6 +14,7 @@ from environments.sources import Source
 from util.errors import UserError
 
 MAX_REWARD = 5.0
+MAX_DISTANCE_VIDEOS = 16_000
 
 
 @dataclass(frozen=True)
@@ -163,6 +164,19 @@ class CatalogueData:
     matrix: np.ndarray  # [env users, env videos]: min(watch ratio, 5), NaN where unobserved. For evaluation only
     notes: dict[str, int]  # counts of what reading merged, capped or left out
     planted: Planted | None = None
+
+    @functools.cached_property
+    def squared_distances(self) -> torch.Tensor:
+        """[videos, videos]: between the columns of the matrix. Whole-number rewards give exact ones."""
+        if (videos := self.matrix.shape[1]) > MAX_DISTANCE_VIDEOS:
+            raise UserError(f"the distance rule takes up to {MAX_DISTANCE_VIDEOS:,} items, and there are {videos:,}")
+        products = torch.zeros(videos, videos)
+        for block in torch.from_numpy(self.matrix).split(1024):
+            block = block.nan_to_num(0)
+            block -= block.mean(1, keepdim=True).round()  # changes no distance, and keeps the sums small
+            products.addmm_(block.T, block)
+        squares = products.diagonal().clone()
+        return products.mul_(-2).add_(squares).add_(squares.unsqueeze(1)).clamp_(min=0).fill_diagonal_(0)
 
     @property
     def seen(self) -> Log:

@@ -16,6 +16,7 @@ from environments.sources import Found, locate
 from util import options
 from util.cache import Arrays, cached_arrays, fingerprint
 from util.errors import UserError
+from util.files import Stored
 from util.registry import Part, is_built_in
 
 __all__ = ["Dataset", "Matrix", "Tables", "load_catalogue"]
@@ -31,6 +32,9 @@ class Dataset(Part, ABC):
     files: ClassVar[Mapping[str, tuple[str, ...]]]  # for each role, the names that its file may have
     optional_files: ClassVar[Mapping[str, str]] = {}  # by role: files that are read if they lie beside the first
     how_to_get: ClassVar[str] = "name the folder that holds the files with --data"
+    headline: ClassVar[str] = "NX_0"  # the protocol that tables lead with
+    exit_rules: ClassVar[Mapping[str, str]] = {}  # other meanings that names of exit rules have here
+    label: ClassVar[Stored] = {}  # what `cirs-data.json` would say
     paper_size: ClassVar[tuple[int, int, int] | None] = None  # log rows, users and videos of the published data
 
     def __init__(self, options: options.Options) -> None:
@@ -57,6 +61,7 @@ def load_catalogue(rules: CatalogueRules) -> CatalogueData:
     cls = DATASETS.find(rules.env, CATALOGUE, Dataset)
     dataset = cls(rules)
     found = locate(rules.data, dataset.files, dataset.demo, dataset.how_to_get)
+    found = dataclasses.replace(found, label=dataset.label | found.label)
     beside = {role: next(iter(found.files.values())).with_name(name) for role, name in dataset.optional_files.items()}
     files = found.files | {role: path for role, path in beside.items() if path.exists()}
 

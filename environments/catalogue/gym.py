@@ -4,7 +4,8 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-import environments.KuaishouRec.dataset  # noqa: F401  (registers it)
+import environments.Coat.dataset
+import environments.KuaishouRec.dataset  # noqa: F401  (registers them)
 from environments.catalogue.dataset import load_catalogue
 from environments.catalogue.world import CatalogueWorld, true_reward
 from environments.gym_views import Adapter, Info, SingleView, VectorView, announce
@@ -17,7 +18,7 @@ class _CatalogueAdapter(Adapter):
     def __init__(self, rules: CatalogueRules) -> None:
         data = load_catalogue(rules)
         announce(rules, data.source.path)
-        self.world = CatalogueWorld(data.catalogue, rules, true_reward(data, rules))
+        self.world = CatalogueWorld(data.catalogue, rules, true_reward(data, rules), data=data)
         self.observation_space = spaces.MultiDiscrete([self.world.users, self.world.videos + 1])
         self.action_space = spaces.Discrete(self.world.videos)
         self.user_ids, self.video_ids = data.catalogue.env_user_ids, data.catalogue.env_video_ids

@@ -22,11 +22,25 @@ class CatalogueWorld(World):
 
     kind = CATALOGUE
 
-    def __init__(self, catalogue: Catalogue, rules: Rules, reward: Reward, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        rules: Rules,
+        reward: Reward,
+        device: torch.device | str = "cpu",
+        data: CatalogueData | None = None,
+    ) -> None:
+        """`data` is for exit rules that depend on the true rewards, and for nothing else."""
+        self._data = data
         self.catalogue, self.users, self.videos = catalogue, len(catalogue.env_users), len(catalogue.env_videos)
         self.tag_table = catalogue.tag_table.on(device)
         self.tags = self.tag_table.dense  # [videos + 1, tags]
         super().__init__(rules, reward, torch.tensor(self.videos, device=device))
+
+    def squared_item_distances(self) -> Tensor:
+        """For an exit rule: `CatalogueData.squared_distances`. No model or policy may read them."""
+        assert self._data
+        return self._data.squared_distances
 
     def draw_users(self, count: int) -> Tensor:
         return torch.randint(self.users, (count,), generator=self.generator, device=self.device)
