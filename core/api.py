@@ -16,9 +16,10 @@ import pandas as pd
 from core.datasets.options import Build
 from core.runs.commands import Folder, evaluate, fit, plan
 from core.runs.contract import check_part
+from core.runs.recommender import Recommender
 from core.runs.results import Run
 from core.runs.saved import SavedRun
-from core.runs.serving import Ranker, Recommender, serve
+from core.runs.serving import Ranker, serve
 from util.plugins import load_plugins
 from util.runs import RunFolder
 from util.tables import TableSource

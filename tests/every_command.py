@@ -27,6 +27,7 @@ def run_every_command(environment, recipe, data, operations, **device):
         model = train(api.fit, user_model_name=name, batch_size=10_000, num_trajectory=4, resume=not place)
     short = {"step_per_epoch": 1, "episode_per_collect": 4, "test_num": 4}
     trackers = {"ppo": {}, "a2c": {"tracker": "gru"}, "reinforce": {"tracker": "average"}}
+    trackers |= {"dqn": {"tracker": "caser"}, "sqn": {"tracker": "nextitnet"}}
     for name in LEARNERS.of_kind(kind_of(env)) if is_tuned else ["ppo"]:
         policy = train(api.plan, algorithm=name, **trackers.get(name, {}), **short, resume=name in ("ppo", "ddpg"))
     evaluate.run(
@@ -34,3 +35,5 @@ def run_every_command(environment, recipe, data, operations, **device):
     )
     if in_catalogue and is_tuned:
         train(api.plan, model_name="DORL", satiation=True, **short)
+        train(api.plan, model_name="ROLeR", **short)
+        train(api.plan, exit_rule="distance", leave_threshold=3, repeats=True, **short)

@@ -86,6 +86,8 @@ class Schema:
             parts, values = self._chosen(values), dict(defaults)
             for part in reversed(parts):  # so that a part's defaults outrank those of the parts that it brings in
                 values |= getattr(part.entry, "defaults", {})
+                for (name, value), more in getattr(part.entry, "defaults_when", {}).items():
+                    values |= more if {**defaults, **given}.get(name) == value else {}
             values |= given
         cls = joined(self.own, *(part.options for part in parts))
         return Composed(cls, values | implied(cls.specs, values) | dict(given), parts)

@@ -19,6 +19,7 @@ class Part:
 
     kind: ClassVar[str | None] = None  # the one kind of environment that it works in; None is any
     defaults: ClassVar[Mapping[str, object]] = {}  # values of other options that go with it, unless flags say otherwise
+    defaults_when: ClassVar[Mapping[tuple[str, object], Mapping[str, object]]] = {}  # more, if an option has a value
 
 
 class Registry:

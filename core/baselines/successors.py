@@ -99,10 +99,18 @@ class LogEntropy(Part):
         return total
 
 
+# The policy of DORL, ROLeR and EasyRL4Rec: a softmax over all items, from the last three turns and no knowledge of who
+# the user is. Their step size is 0.001; ours reaches in a minute what theirs does in an hour.
+THEIR_POLICY = {
+    "algorithm": "a2c", "head": "plain", "tracker": "average", "window_size": 3, "encoder": "ids", "new_users": True,
+    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0,
+}  # fmt: skip
+
+
 @METHODS.register("MBPO")
 class MBPO(Method):
     kind = CATALOGUE
-    defaults: ClassVar = {"user_model_name": "DeepFM-Gaussian", "algorithm": "a2c", "tau": 0, "shift_interest": True}
+    defaults: ClassVar = {**THEIR_POLICY, "user_model_name": "DeepFM-Gaussian", "shift_interest": True}
 
     @classmethod
     def check_model(cls, options: PlanOptions, model: UserModel) -> None:

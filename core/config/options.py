@@ -154,6 +154,12 @@ class CataloguePlan(CatalogueRun, PlanOptions):
         "how the tracker sees users and videos: by the user model, or by learned embeddings",
         choices=("factors", "ids"),
     )
+    embedding_std: float = option(
+        1e-4,
+        "standard deviation of the first embeddings",
+        above=0,
+        idle=lambda options: options.encoder != "ids" and "--encoder factors has none",
+    )
     adapt: bool = option(
         True, "plan for users of uncertain taste, and revise the belief about it after each reward", off="no_adapt"
     )

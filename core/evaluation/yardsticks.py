@@ -8,7 +8,7 @@ from core.baselines.static import ScoreAgent
 from core.planning.catalogue import CatalogueReward
 from core.planning.reward import planning_reward
 from core.planning.search import Value, best_of, search_pool
-from core.planning.shortlists import Shortlists
+from core.planning.shortlists import shortlists
 from core.planning.taobao import TaobaoReward
 from core.tasks import CatalogueTask, TaobaoTask, Task
 from core.user_model.base import UserModel
@@ -54,7 +54,7 @@ class Myopic:
     """The rule-aware greedy on the planning reward. It hears terms, overexposure and feedback, but has no plan."""
 
     def __init__(self, reward: CatalogueReward, turns: int) -> None:
-        self.shortlists = Shortlists(reward, None, turns)
+        self.shortlists = shortlists(reward, None, turns)
 
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
         user = torch.zeros_like(world.user) if self.shortlists.reward.options.new_users else world.user
@@ -84,18 +84,18 @@ def video_means(task: CatalogueTask) -> Tensor:
     return torch.tensor(means[task.catalogue.env_videos], dtype=torch.float32, device=task.device)
 
 
-def _in_catalogue(task: CatalogueTask, model: VideoModel) -> dict[str, Agent]:
+def _in_catalogue(task: CatalogueTask, model: UserModel | None) -> dict[str, Agent]:
     """Those that use the user model are told of a user as much as the run's policy is."""
-    model.conclude(task.data.log)
-    reward = planning_reward(task.options, model, task.data.log)
-    assert isinstance(reward, CatalogueReward)
-    return {
-        RANDOM: ScoreAgent(model.matrix, epsilon=1),
-        ONE_LIST: RuleAwareGreedy(video_means(task).expand_as(model.matrix)),
-        GREEDY: RuleAwareGreedy(ByUser(reward.people.rows) if reward.options.new_users else model.matrix),
-        MYOPIC: Myopic(reward, max(task.options.max_turn, task.options.force_length)),
-        ORACLE: RuleAwareGreedy(ByUser(lambda user: task.truth.matrix[user].nan_to_num_(0)), task.truth.satiation),
-    }
+    means = video_means(task).expand(len(task.catalogue.env_users), -1)
+    agents: dict[str, Agent] = {RANDOM: ScoreAgent(means, epsilon=1), ONE_LIST: RuleAwareGreedy(means)}
+    if isinstance(model, VideoModel):
+        model.conclude(task.data.log)
+        reward = planning_reward(task.options, model, task.data.log)
+        assert isinstance(reward, CatalogueReward)
+        agents[GREEDY] = RuleAwareGreedy(ByUser(reward.people.rows) if reward.options.new_users else model.matrix)
+        agents[MYOPIC] = Myopic(reward, max(task.options.max_turn, task.options.force_length))
+    truth = ByUser(lambda user: task.truth.matrix[user].nan_to_num_(0))
+    return {**agents, ORACLE: RuleAwareGreedy(truth, task.truth.satiation)}
 
 
 def _on_taobao(task: TaobaoTask, model: UserModel | None) -> dict[str, Agent]:
@@ -125,5 +125,5 @@ def yardsticks(task: Task, model: UserModel | None) -> tuple[dict[str, Agent], i
     """The agents by name, and how many episodes they play. None is the final test's users."""
     if isinstance(task, TaobaoTask):
         return _on_taobao(task, model), TAOBAO_EPISODES
-    assert isinstance(task, CatalogueTask) and isinstance(model, VideoModel)
+    assert isinstance(task, CatalogueTask)
     return _in_catalogue(task, model), None

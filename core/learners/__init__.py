@@ -1,5 +1,5 @@
 """Stage 2: training a policy. Each algorithm is one file."""
 
-from core.learners import a2c, ddpg, ppo, reinforce
+from core.learners import a2c, bcq, c51, cql, crr, ddpg, dqn, ppo, reinforce, sqn
 
-__all__ = ["a2c", "ddpg", "ppo", "reinforce"]  # importing them registers them
+__all__ = ["a2c", "bcq", "c51", "cql", "crr", "ddpg", "dqn", "ppo", "reinforce", "sqn"]  # importing them registers them

@@ -13,6 +13,7 @@ from core.config.options import PlanOptions
 from core.policy.actor import Policy
 from core.registry import LEARNERS, METHODS, PLANNING_REWARDS, Part, option
 from core.user_model.base import UserModel
+from environments.catalogue.data import Catalogue
 from environments.rollout import Episodes
 from environments.world import World
 from util.files import Stored
@@ -59,12 +60,12 @@ class Learner(nn.Module, Part, ABC):
 
     @classmethod
     @abstractmethod
-    def build_policy(cls, options: Options, model: UserModel | None) -> Policy:
-        """It needs no data, so that a saved run can be opened anywhere."""
+    def build_policy(cls, options: Options, model: UserModel | Catalogue | None) -> Policy:
+        """It needs no data, so that a saved run can be opened anywhere. Without a user model, it gets any catalogue."""
 
     @abstractmethod
-    def collect_and_update(self) -> tuple[Episodes, Losses]:
-        """One collection and the updates that follow it."""
+    def collect_and_update(self) -> tuple[Episodes | None, Losses]:
+        """One collection and the updates that follow it. A learner that plays no episodes does a whole epoch."""
 
     @property
     @abstractmethod
@@ -82,6 +83,8 @@ class Learner(nn.Module, Part, ABC):
         steps, records = 0, []
         while steps < options.step_per_epoch:
             episodes, losses = self.collect_and_update()
+            if episodes is None:
+                return {"steps": options.step_per_epoch, **losses}
             played, reward, count = int(episodes.played.sum()), float(episodes.reward.sum()), len(episodes.user)
             steps += played
             records.append({**losses, "R_tra": reward / count, "len_tra": played / count})

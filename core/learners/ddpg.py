@@ -18,6 +18,7 @@ from core.policy.actor import Policy
 from core.policy.heads import Head
 from core.registry import LEARNERS, METHODS, WEIGHTS, option
 from core.user_model.base import UserModel
+from environments.catalogue.data import Catalogue
 from environments.rollout import Episodes, rollout
 from environments.VirtualTaobao.agents import WeightAgent
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, OBSERVATION_WIDTH, USER_WIDTH
@@ -85,7 +86,7 @@ class DDPG(Learner):
         self.memory: dict[str, Tensor] = {}
 
     @classmethod
-    def build_policy(cls, options: Learner.Options, model: UserModel | None) -> DeterministicActor:
+    def build_policy(cls, options: Learner.Options, model: UserModel | Catalogue | None) -> DeterministicActor:
         assert isinstance(options, DDPG.Options)
         return DeterministicActor(0, options.hidden_sizes, ACTION_WIDTH)
 

@@ -10,6 +10,7 @@ from core.learners.base import Learner, Losses, UserModelChoice, mean_by_name
 from core.learners.collection import Collection, Minibatch
 from core.policy.actor import Actor, ActorAgent
 from core.user_model.base import UserModel
+from environments.catalogue.data import Catalogue
 from environments.rollout import Episodes, rollout
 from environments.world import World
 from util.errors import UserError
@@ -44,8 +45,8 @@ class OnPolicyLearner(Learner):
             self._refuse_too_many_episodes()
 
     @classmethod
-    def build_policy(cls, options: Learner.Options, model: UserModel | None) -> Actor:
-        assert isinstance(options, Actor.Options) and model is not None
+    def build_policy(cls, options: Learner.Options, model: UserModel | Catalogue | None) -> Actor:
+        assert isinstance(options, Actor.Options) and isinstance(model, UserModel)
         return Actor(options, model)
 
     def _refuse_too_many_episodes(self) -> None:

@@ -6,7 +6,7 @@ minibatch is a group of whole episodes, whose states come from one causal pass o
 
 import inspect
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,14 +17,21 @@ from torch import Tensor, nn
 
 from core.learners.base import Losses
 from core.learners.collection import Collection, Minibatch
+from core.learners.experience import Transitions
+from util.files import Stored
 
 # Where Ray is installed, Tianshou imports it for a vector environment that we do not use. That opens a socket.
 _hide_ray = "ray" not in sys.modules
 if _hide_ray:
     sys.modules["ray"] = None  # type: ignore[assignment]
 try:
-    from tianshou.algorithm import A2C, DDPG, PPO, Reinforce, algorithm_base
+    from tianshou.algorithm import A2C, C51, DDPG, DQN, PPO, DiscreteBCQ, DiscreteCQL, Reinforce, algorithm_base
+    from tianshou.algorithm.algorithm_base import Algorithm, LaggedNetworkFullUpdateAlgorithmMixin, OfflineAlgorithm
+    from tianshou.algorithm.imitation.discrete_bcq import DiscreteBCQPolicy
+    from tianshou.algorithm.modelfree.c51 import C51Policy
     from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
+    from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+    from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
     from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
     from tianshou.algorithm.optim import TorchOptimizerFactory
     from tianshou.data import ReplayBuffer
@@ -33,8 +40,15 @@ finally:
     if _hide_ray:
         del sys.modules["ray"]
 
-# Compiling this loop takes 0.6 s in every process, which it would win back only after 4 million steps.
+__all__ = [
+    "C51", "DQN", "Algorithm", "C51Policy", "DiscreteBCQ", "DiscreteBCQPolicy", "DiscreteCQL",
+    "DiscreteQLearningPolicy", "QRDQNPolicy",
+]  # fmt: skip
+
+# Compiling these loops takes seconds in every process, which they would win back only after millions of steps.
 algorithm_base._gae = inspect.unwrap(algorithm_base._gae)
+algorithm_base._nstep_return = inspect.unwrap(algorithm_base._nstep_return)
+algorithm_base.Policy._compile = staticmethod(lambda: None)  # type: ignore[method-assign]
 
 
 def adam(lr: float) -> TorchOptimizerFactory:
@@ -57,6 +71,40 @@ def replay(algorithm: Any, steps: dict[str, Tensor], batch_size: int, updates: i
     buffer._random_state = np.random.RandomState(int(torch.randint(2**31, ())))
     with policy_within_training_step(algorithm.policy):
         return [algorithm.update(buffer, batch_size).get_loss_stats_dict() for _ in range(updates)]
+
+
+def updates_done(algorithm: Any) -> int:
+    """The count by which the target network is copied. Tianshou's own state leaves it out."""
+    return int(algorithm._iter)
+
+
+def restore(algorithm: Any, state: Stored, updates: int) -> None:
+    algorithm.load_state_dict(state)
+    algorithm._iter = updates
+
+
+class OwnLosses(OfflineAlgorithm, LaggedNetworkFullUpdateAlgorithmMixin):
+    """Minimises the sum of `losses(steps, target network, gamma)`."""
+
+    def __init__(
+        self, network: nn.Module, actions: spaces.Discrete, losses: Callable[..., dict[str, Tensor]], *,
+        optim: TorchOptimizerFactory, gamma: float, target_update_freq: int,
+    ) -> None:  # fmt: skip
+        super().__init__(policy=DiscreteQLearningPolicy(model=network, action_space=actions))
+        LaggedNetworkFullUpdateAlgorithmMixin.__init__(self)
+        self.optim, self.target = self._create_optimizer(network, optim), self._add_lagged_network(network)
+        self.losses, self.gamma, self.every, self._iter = losses, gamma, target_update_freq, 0
+
+    def _update_with_batch(self, batch: Any) -> Any:
+        if self._iter % self.every == 0:
+            self._update_lagged_network_weights()
+        self._iter += 1
+        device = next(self.parameters()).device
+        steps = Transitions(*(torch.as_tensor(batch[name]).to(device) for name in Transitions._fields))
+        losses = self.losses(steps._replace(rew=steps.rew.float()), self.target.module, self.gamma)
+        losses["loss"] = torch.stack(list(losses.values())).sum()
+        self.optim.step(losses["loss"])
+        return SimpleNamespace(get_loss_stats_dict=lambda: {name: each.item() for name, each in losses.items()})
 
 
 class Buffer:
@@ -98,10 +146,6 @@ class EpisodePolicy(ProbabilisticActorPolicy):
     def __init__(self, actor: Any) -> None:
         distribution = actor.head.distribution
         super().__init__(actor=actor, dist_fn=distribution, action_space=spaces.Discrete(1), action_scaling=False)
-
-    @staticmethod
-    def _compile() -> None:
-        """Tianshou would spend seconds compiling variants of functions that we do not call."""
 
     def forward(self, batch: Any, state: Any = None) -> Any:
         return batch

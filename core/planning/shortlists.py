@@ -44,7 +44,7 @@ class Shortlists:
     there is always something else to turn to, each set of tags has its best video there, and none has over a quarter.
     """
 
-    def __init__(self, reward: CatalogueReward, size: int | None, turns: int, most_sets: int = MOST_SETS) -> None:
+    def __init__(self, reward: CatalogueReward, size: int | None, turns: int, most_sets: int) -> None:
         """`size` 0 is every video, and None is the usual. No list runs out within `turns`."""
         people, self.reward, self.turns = reward.people, reward, turns
         self.sets = TagSets(people.catalogue).to(people.device)
@@ -87,3 +87,12 @@ class Shortlists:
             factors = torch.embedding(people.factors, videos).mT.contiguous().mT
         first_guess, set_of = people.in_world(user, videos), self.sets.set_of[videos]
         return Candidates(videos, first_guess, factors, set_of, self.sums)
+
+
+def shortlists(reward: CatalogueReward, size: int | None, turns: int, most_sets: int = MOST_SETS) -> Shortlists:
+    """They are kept with the user model, because a policy and the Myopic yardstick usually need the same."""
+    key = str([{**vars(reward.options), "data": None}, len(reward.terms), size, turns, most_sets])
+    made = vars(reward.model).setdefault("shortlists", {})
+    if key not in made:
+        made[key] = Shortlists(reward, size, turns, most_sets)
+    return made[key]

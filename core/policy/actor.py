@@ -18,6 +18,7 @@ from core.policy.trackers import Cache, Tracker
 from core.registry import HEADS, TRACKERS, option
 from core.user_model.base import UserModel
 from core.user_model.kuaishou import VideoModel
+from environments.catalogue.data import Catalogue
 from environments.rollout import Agent, Turn
 from environments.world import World, spread, take
 
@@ -33,41 +34,33 @@ class Policy(nn.Module, ABC):
         """Called whenever a policy with a user model has been built or opened."""
 
 
-def _encoder(options: Tracker.Options, model: UserModel) -> Encoder:
-    if not (isinstance(options, CataloguePlan) and isinstance(model, VideoModel)):
+def _encoder(options: Tracker.Options, known: UserModel | Catalogue) -> Encoder:
+    if not (isinstance(options, CataloguePlan) and isinstance(known, VideoModel | Catalogue)):
         return TaobaoEncoder(options.dim_model)
-    if options.encoder == "ids":
-        return IdEncoder(model.catalogue, options.dim_model)
-    return FactorEncoder(Population(model, options.new_users), options.dim_model)
+    if isinstance(known, Catalogue) or options.encoder == "ids":
+        catalogue = known if isinstance(known, Catalogue) else known.catalogue
+        return IdEncoder(catalogue, options.dim_model, options.embedding_std)
+    return FactorEncoder(Population(known, options.new_users), options.dim_model)
 
 
-class Actor(Policy):
-    """CIRS's policy: encoder, tracker, shared layers and head."""
+class StateNetwork(nn.Module):
+    """From a user and their history to features: encoder, tracker and shared layers."""
 
     class Options(Head.Options, Tracker.Options):
         tracker: str = option("transformer", "the state tracker", registry=TRACKERS)
         dim_state: int = option(20, "width of the state", low=1, high=4096)
-        head: str = option("guided", "the actor's output; plain is the paper's", registry=HEADS)
         is_greedy: bool = option(True, "play the most likely action at test", off="not_greedy", at_test=True)
 
-    def __init__(self, options: Options, model: UserModel) -> None:
+    def __init__(self, options: Options, known: UserModel | Catalogue, context_width: int = 0) -> None:
         super().__init__()
-        width, head = options.dim_model, HEADS.find(options.head, options.kind, Head)
+        width = options.dim_model
         self.gate = nn.Linear(1 + width, width)
         self.tracker = TRACKERS.find(options.tracker, options.kind, Tracker)(options)
         self.readout = nn.Linear(width, options.dim_state)
-        widths = (options.dim_state + head.context_width(options, model), *options.hidden_sizes)
+        widths = (options.dim_state + context_width, *options.hidden_sizes)
         self.shared = nn.ModuleList(map(orthogonal, widths[:-1], widths[1:]))
-        self.encoder = _encoder(options, model)
+        self.encoder = _encoder(options, known)
         self.anonymous = isinstance(options, CataloguePlan) and options.new_users
-        self.head = head(options, model)
-
-    def agent(self, options: RunOptions) -> "ActorAgent":
-        assert isinstance(options, Actor.Options)
-        return ActorAgent(self, greedy=options.is_greedy)
-
-    def connect(self, reward: PlanningReward) -> None:
-        self.head.connect(reward)
 
     def told(self, user: Tensor) -> Tensor:
         """What the policy is told of who the users are. With `--new_users`, they all look alike."""
@@ -80,6 +73,31 @@ class Actor(Policy):
         """sigmoid(W [r; a]) * a"""
         vector = self.encoder.action_vector(action)
         return self.gate(torch.cat((reward.unsqueeze(-1), vector), -1)).sigmoid() * vector
+
+    def features(self, tracked: Tensor, context: Tensor) -> Tensor:
+        hidden = torch.cat((self.readout(tracked), context), 1)
+        for layer in self.shared:
+            hidden = layer(hidden).relu_()
+        return hidden
+
+
+class Actor(StateNetwork, Policy):
+    """CIRS's policy: a state network and a head."""
+
+    class Options(StateNetwork.Options):
+        head: str = option("guided", "the actor's output; plain is the paper's", registry=HEADS)
+
+    def __init__(self, options: Options, model: UserModel) -> None:
+        head = HEADS.find(options.head, options.kind, Head)
+        super().__init__(options, model, head.context_width(options, model))
+        self.head = head(options, model)
+
+    def agent(self, options: RunOptions) -> "ActorAgent":
+        assert isinstance(options, Actor.Options)
+        return ActorAgent(self, greedy=options.is_greedy)
+
+    def connect(self, reward: PlanningReward) -> None:
+        self.head.connect(reward)
 
     def track(self, user: Tensor, action: Tensor, reward: Tensor, lengths: np.ndarray) -> Tensor:
         """The tracker's output before each step, in one causal pass. Steps [steps, ...] run episode by episode."""
@@ -96,12 +114,6 @@ class Actor(Policy):
         laid_out = tokens.index_select(0, torch.from_numpy(token_at).to(device)).unflatten(0, grid.shape)
         tracked = self.tracker.over_grid(laid_out, torch.from_numpy(turn_at).to(device).view(grid.shape))
         return tracked.flatten(0, 1).index_select(0, torch.from_numpy(place).to(device))
-
-    def features(self, tracked: Tensor, context: Tensor) -> Tensor:
-        hidden = torch.cat((self.readout(tracked), context), 1)
-        for layer in self.shared:
-            hidden = layer(hidden).relu_()
-        return hidden
 
     def after(self, sessions: Sessions, action: Tensor, reward: Tensor) -> tuple[Tensor, View]:
         """The features and the head's view for the turn that follows a history [episodes, turns, ...]."""

@@ -21,13 +21,13 @@ class Encoder(nn.Module, ABC):
 class IdEncoder(Encoder):
     """A learned embedding for each user and each video of a catalogue's environment."""
 
-    def __init__(self, catalogue: Catalogue, width: int) -> None:
+    def __init__(self, catalogue: Catalogue, width: int, deviation: float) -> None:
         super().__init__()
         users = nn.Embedding(len(catalogue.env_users), width)
         self.user = nn.Sequential(users, nn.Linear(width, width))
         self.video = nn.Embedding(len(catalogue.env_videos), width)
         for table in (users, self.video):
-            nn.init.normal_(table.weight, std=1e-4)  # as published
+            nn.init.normal_(table.weight, std=deviation)
 
     def user_vector(self, user: Tensor) -> Tensor:
         return self.user(user)

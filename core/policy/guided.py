@@ -9,7 +9,7 @@ from core.config.options import CataloguePlan
 from core.planning.catalogue import CatalogueReward
 from core.planning.outlook import Candidates, Outlook
 from core.planning.reward import PlanningReward
-from core.planning.shortlists import MOST_SETS, Shortlists
+from core.planning.shortlists import MOST_SETS, shortlists
 from core.policy.distributions import MASKED, Categorical
 from core.policy.heads import Head, Sessions, View, orthogonal
 from core.policy.risk import ExitRisk
@@ -150,16 +150,14 @@ class GuidedHead(Head):
 
     def connect(self, reward: PlanningReward) -> None:
         assert isinstance(reward, CatalogueReward)
-        self.reward, self._shortlists = reward, dict[int, Shortlists]()
+        self.reward = reward
 
     def expect_turns(self, turns: int) -> None:
         """Shortlists are made when episodes are first played, for serving needs none, and again for longer episodes."""
-        turns = max(turns, self.options.max_turn)
-        if turns not in self._shortlists:
-            self._shortlists[turns] = Shortlists(
-                self.reward, self.options.shortlist, turns, self.options.shortlist_sets
-            )
-        self.shortlists = self._shortlists[turns]
+        options = self.options
+        self.shortlists = shortlists(
+            self.reward, options.shortlist, max(turns, options.max_turn), options.shortlist_sets
+        )
 
     @torch.no_grad()
     def warm_start(self, world: World) -> None:

@@ -150,9 +150,20 @@ class GRU(Tracker):
 
 @TRACKERS.register("average")
 class Average(Tracker):
+    class Options(Tracker.Options):
+        window_size: int | None = option(None, "the turns that are averaged; auto is all", low=1, high=MAX_TURNS)
+
+    def __init__(self, options: Options) -> None:
+        super().__init__(options)
+        self.window = options.window_size or MAX_TURNS + 1
+
     def forward(self, tokens: Tensor) -> Tensor:
-        return tokens.cumsum(1) / torch.arange(1, tokens.shape[1] + 1, device=tokens.device).unsqueeze(1)
+        totals, turns = tokens.cumsum(1), tokens.shape[1]
+        if self.window < turns:
+            totals = totals - nn.functional.pad(totals[:, : -self.window], (0, 0, self.window, 0))
+        return totals / torch.arange(1, turns + 1, device=tokens.device).clamp(max=self.window).unsqueeze(1)
 
     def step(self, token: Tensor, turn: int, turns: int, cache: Cache) -> Tensor:
-        cache["total"] = cache.get("total", 0) + token
-        return cache["total"] / (turn + 1)
+        totals = cache.setdefault("totals", [0])
+        totals.append(totals[-1] + token)
+        return (totals[-1] - totals[max(0, turn + 1 - self.window)]) / min(turn + 1, self.window)

@@ -18,7 +18,8 @@ from core.runs.provenance import require_plugins, require_same_parts
 from core.runs.stored_log import StoredLog
 from core.tasks import Task, load_task
 from core.user_model.base import UserModel, unpack
-from environments.catalogue.data import Log
+from core.user_model.kuaishou import VideoModel
+from environments.catalogue.data import Catalogue, Log
 from environments.sources import DEMO
 from util.compose import Choice
 from util.errors import UserError
@@ -29,7 +30,7 @@ from util.tensors import load_weights
 CPU = torch.device("cpu")
 
 
-def build_policy(options: RunOptions, model: UserModel | None) -> Policy:
+def build_policy(options: RunOptions, model: UserModel | Catalogue | None) -> Policy:
     assert isinstance(options, Learner.Options)
     return LEARNERS.find(options.algorithm, options.kind, Learner).build_policy(options, model)
 
@@ -86,6 +87,12 @@ class SavedRun:
         return unpack(self.checkpoint["user_model"], self.device) if self.checkpoint["user_model"] else None
 
     @functools.cached_property
+    def catalogue(self) -> Catalogue | None:
+        if isinstance(self.model, VideoModel):
+            return self.model.catalogue
+        return Catalogue.from_plain(self.checkpoint["catalogue"]) if self.checkpoint.get("catalogue") else None
+
+    @functools.cached_property
     def log(self) -> StoredLog:
         if not self.folder.log.exists():
             raise UserError(
@@ -104,7 +111,7 @@ class SavedRun:
         if "policy" not in self.checkpoint:
             return None
         with torch.random.fork_rng(devices=[]):  # building a network draws weights, which callers should not notice
-            policy = build_policy(self.options, self.model)
+            policy = build_policy(self.options, self.model or self.catalogue)
         load_weights(policy, self.checkpoint["policy"], f"policy of {self.folder.path}")
         if self.model:
             policy.connect(planning_reward(self.options, self.model, self._log_for_terms()))

@@ -1,9 +1,6 @@
-"""Recommendations from a saved run, in the data's own ids. No data file is read."""
+"""Serving a saved run: how each kind of policy scores what is asked of it. No data file is read."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, Literal, overload
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -17,118 +14,51 @@ from core.policy.actor import Actor
 from core.policy.catalogue_heads import CatalogueHead
 from core.policy.encoders import FactorEncoder
 from core.policy.guided import GuidedHead, GuidedSessions
+from core.policy.window import WindowPolicy
+from core.runs.recommender import History, Recommender, Request, User, checked_rewards
 from core.runs.saved import SavedRun
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue import attributes
-from environments.rules import MAX_TURNS
+from environments.catalogue.data import Catalogue
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, USER_WIDTH
 from util.errors import UserError
 
-Id = int | str
-User = Id | Mapping[str, object] | None  # an id, a new user's attributes, or a new user
-History = Sequence[tuple[Any, float]]  # (a video's id or Taobao's weights, its reward), oldest first
-Pool = Iterable[Id] | Literal["all"] | None
-_USERS_AT_ONCE = 32
 _SCORED_WHOLE = 4096  # more candidates than this are first narrowed down by the factors of tastes
 _RETRIEVED = 1024
+_NO_ATTRIBUTES = "this run cannot use a new user's attributes; train one with the default options"
 
 
-def _rewards(history: History) -> list[float]:
-    try:
-        rewards = [float(reward) for _, reward in history]
-    except (TypeError, ValueError) as error:
-        raise UserError("a history is a list of (what was shown, its reward) pairs") from error
-    if len(rewards) > MAX_TURNS or not all(map(math.isfinite, rewards)):
-        raise UserError(f"a history has at most {MAX_TURNS} turns, each with a finite reward")
-    return rewards
+class _ByWindow(Recommender):
+    def __init__(self, run: SavedRun, catalogue: Catalogue, policy: WindowPolicy) -> None:
+        super().__init__(run, catalogue, False, policy.state.anonymous)
+        self._policy = policy
+
+    def _scores(self, request: Request) -> tuple[Tensor, Tensor]:
+        user, names, action, reward, pool, allowed, _ = request
+        if any(isinstance(name, Mapping) for name in names):
+            raise UserError(_NO_ATTRIBUTES)
+        barred = torch.ones(len(user), len(self.videos), dtype=torch.bool)
+        barred[:, pool] = ~allowed
+        values = self._policy.after(user, action, reward, barred)
+        return torch.arange(len(self.videos)).expand_as(values), values
 
 
-class Recommender:
-    """A policy in a catalogue, or a user model, which ranks by predicted interest."""
+class _ByModel(Recommender):
+    """An actor, or a user model by itself, which ranks by predicted interest."""
 
     def __init__(self, run: SavedRun, model: VideoModel, actor: Actor | None) -> None:
-        self._run, self._actor, self._catalogue = run, actor, (catalogue := model.catalogue)
         head = actor.head if actor else None
         reward = head.reward if isinstance(head, GuidedHead) else planning_reward(run.options, model)
         assert isinstance(reward, CatalogueReward)
-        self._reward, self._people = reward, reward.people
+        self._actor, self._reward, self._people = actor, reward, reward.people
         # Embeddings of ids, and heads with an output for each video, know only the environment.
-        self._knows_all = not actor or (isinstance(head, GuidedHead) and isinstance(actor.encoder, FactorEncoder))
-        self.all_users: list[Id] = catalogue.user_ids[catalogue.all_users].tolist()
-        self.all_videos: list[Id] = catalogue.video_ids[catalogue.all_videos].tolist()
-        self.users, self.videos = (
-            self.all_users[: len(catalogue.env_users)],
-            self.all_videos[: len(catalogue.env_videos)],
+        knows_all = not actor or (isinstance(head, GuidedHead) and isinstance(actor.encoder, FactorEncoder))
+        super().__init__(
+            run, model.catalogue, knows_all, bool((knows_all and model.tastes) or (actor and actor.anonymous))
         )
-        if not self._knows_all:
-            self.all_users, self.all_videos = self.users, self.videos
-        self._number_of = catalogue.all_videos.argsort()  # from the log's numbers
-        catalogue.find("user", self.users[0])  # builds the index now, rather than in the first call
 
-    @overload
-    def recommend(
-        self, user: User, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
-        unseen: bool = False, scores: Literal[False] = False,
-    ) -> list[Id]: ...  # fmt: skip
-
-    @overload
-    def recommend(
-        self, user: User, history: History = (), k: int = 1, *, repeats: bool = False, candidates: Pool = None,
-        unseen: bool = False, scores: Literal[True],
-    ) -> list[tuple[Id, float]]: ...  # fmt: skip
-
-    def recommend(self, user: User, history: History = (), k: int = 1, **choices: Any) -> list[Any]:
-        """The `k` best videos for the next turn, best first. A new `user` is None, or their attributes by name.
-
-        Those in `history` are left out unless `repeats`, and with `unseen` so are those that the log has for the user.
-        `candidates` are ids, or "all"; None is the environment's. With `scores`, each comes as (video, score).
-        """
-        return self.recommend_many([user], [history], k, **choices)[0]
-
-    @torch.no_grad()
-    def recommend_many(
-        self, users: Sequence[User], histories: Sequence[History], k: int = 1, *, repeats: bool = False,
-        candidates: Pool = None, unseen: bool = False, scores: bool = False,
-    ) -> list[list[Any]]:  # fmt: skip
-        """`recommend` for each user and history. The histories may differ in length."""
-        if k < 1 or len(users) != len(histories):
-            raise UserError("k must be at least 1, and there must be one history for each user")
-        pool, batches = self._pool(candidates), defaultdict(list)
-        for place, (name, history) in enumerate(zip(users, histories, strict=True)):
-            rewards, user = _rewards(history), self._user(name)
-            shown = [self._catalogue.find("video", video, self._knows_all) for video, _ in history]
-            batches[len(shown), bool(self._people.known[user])].append((place, user, shown, rewards))
-        answers: list[list[Any]] = [[] for _ in users]
-        for rows in batches.values():
-            for start in range(0, len(rows), _USERS_AT_ONCE):
-                places, numbers, actions, feedback = zip(*rows[start : start + _USERS_AT_ONCE], strict=True)
-                batch, action = torch.tensor(numbers), torch.tensor(actions, dtype=torch.long)
-                allowed = self._allowed(batch, action[:, :0] if repeats else action, pool, unseen)
-                videos, values = self._scores(
-                    self._outlook(batch, [users[place] for place in places]),
-                    action,
-                    torch.tensor(feedback),
-                    pool,
-                    allowed,
-                    k,
-                )
-                best = values.topk(min(k, values.shape[1]))
-                ranked = zip(places, videos.gather(1, best.indices).tolist(), best.values.tolist(), strict=True)
-                for place, chosen, earned in ranked:
-                    pairs = [
-                        (self.all_videos[v], value)
-                        for v, value in zip(chosen, earned, strict=True)
-                        if value > -math.inf
-                    ]
-                    answers[place] = pairs if scores else [video for video, _ in pairs]
-        return answers
-
-    def _user(self, name: User) -> int:
-        if not (name is None or isinstance(name, Mapping)):
-            return self._catalogue.find("user", name, self._knows_all)
-        if not ((self._knows_all and self._people.model.tastes) or (self._actor and self._actor.anonymous)):
-            raise UserError("this run cannot serve a new user; train one with the default head and encoder")
-        return self._people.stranger
+    def _kind(self, user: int) -> object:
+        return bool(self._people.known[user])
 
     def _suggested(self, described: Mapping[str, object]) -> Tensor:
         """The taste that a new user's attributes suggest."""
@@ -154,25 +84,9 @@ class Recommender:
         for row, name in enumerate(names):
             if isinstance(name, Mapping):
                 if not (outlook.belief and self._knows_all):
-                    raise UserError("this run cannot use a new user's attributes; train one with the default options")
+                    raise UserError(_NO_ATTRIBUTES)
                 outlook.belief.mean[row] = self._suggested(name)
         return outlook
-
-    def _pool(self, candidates: Pool) -> slice | Tensor:
-        if isinstance(candidates, str) and candidates != "all":
-            raise UserError('candidates are a list of ids, "all", or None for the environment\'s videos')
-        if candidates is None or isinstance(candidates, str):
-            return slice(len(self.videos if candidates is None else self.all_videos))
-        found = dict.fromkeys(self._catalogue.find("video", video, self._knows_all) for video in candidates)
-        return torch.tensor(list(found), dtype=torch.long)
-
-    def _allowed(self, user: Tensor, shown: Tensor, pool: slice | Tensor, unseen: bool) -> Tensor:
-        """[users, pool], bool."""
-        allowed = torch.ones(len(user), self._people.blank, dtype=torch.bool).scatter_(1, shown, False)
-        for row, number in enumerate(user.tolist() if unseen else ()):
-            if number != self._people.stranger:
-                allowed[row, self._number_of[self._run.log.videos_of(self._catalogue.all_users[number])]] = False
-        return allowed[:, pool]
 
     def _retrieved(self, outlook: Outlook, videos: Tensor, pool: slice | Tensor, allowed: Tensor, k: int) -> Tensor:
         """The places in the pool that the factors alone put first, which takes one product."""
@@ -182,10 +96,9 @@ class Recommender:
         count = min(max(_RETRIEVED, 2 * k), videos.shape[1])
         return torch.from_numpy(rough.masked_fill_(~allowed, -torch.inf).numpy().argpartition(-count)[:, -count:])
 
-    def _scores(
-        self, outlook: Outlook, action: Tensor, reward: Tensor, pool: slice | Tensor, allowed: Tensor, k: int
-    ) -> tuple[Tensor, Tensor]:
-        """The videos that were scored and their scores, which are -inf for those that are not allowed."""
+    def _scores(self, request: Request) -> tuple[Tensor, Tensor]:
+        user, names, action, reward, pool, allowed, k = request
+        outlook = self._outlook(user, names)
         actor, people, user = self._actor, self._people, outlook.user
         videos = torch.arange(people.blank)[pool].expand(len(user), -1)
         if actor and isinstance(actor.head, CatalogueHead):
@@ -225,7 +138,7 @@ class Ranker:
     @torch.inference_mode()
     def recommend(self, user: Sequence[float], history: History = ()) -> np.ndarray:
         """The next page's 27 ranking weights, for a user's 88 features and their earlier (weights, clicks)."""
-        reward, head = torch.tensor([_rewards(history)]), self._actor.head
+        reward, head = torch.tensor([checked_rewards(history)]), self._actor.head
         if np.shape(user) != (USER_WIDTH,) or any(np.shape(weights) != (ACTION_WIDTH,) for weights, _ in history):
             raise UserError(f"a user is {USER_WIDTH} features, and a page is {ACTION_WIDTH} weights")
         action = torch.tensor(np.array([weights for weights, _ in history], np.float32)).view(1, -1, ACTION_WIDTH)
@@ -237,9 +150,11 @@ def serve(run: SavedRun) -> Recommender | Ranker:
     if not run.is_trained:
         raise run.unfinished()
     policy = run.policy
+    if isinstance(policy, WindowPolicy) and run.catalogue:
+        return _ByWindow(run, run.catalogue, policy)
     if isinstance(run.model, VideoModel):
         if policy is None or (isinstance(policy, Actor) and isinstance(policy.head, CatalogueHead | GuidedHead)):
-            return Recommender(run, run.model, policy)
+            return _ByModel(run, run.model, policy)
     elif isinstance(policy, Actor):
         return Ranker(policy)
     raise UserError(f"{run.folder.path}: only policies with a state tracker, and a catalogue's user models, are served")

@@ -3,20 +3,22 @@
 from typing import Protocol
 
 import torch
+from torch import Tensor
 
 from core.baselines.static import StaticPlayer
 from core.config.options import FitOptions, RunOptions
 from core.evaluation.fit_quality import fit_quality
 from core.evaluation.testing import Player, always
 from core.learners.base import Learner, Method, UserModelChoice
-from core.planning.reward import RewardOptions, planning_reward
+from core.planning.reward import planning_reward
 from core.registry import LEARNERS, METHODS
 from core.runs.saved import SavedRun, build_policy
-from core.tasks import Task, load_task
+from core.tasks import CatalogueTask, Task, load_task
 from core.user_model.base import UserModel, model_class
 from core.user_model.fitter import Fitter
 from core.user_model.kuaishou import VideoModel
 from core.user_model.taobao import ClickModel
+from environments.world import World
 from util.compute import reseed
 from util.errors import UserError
 from util.files import Stored
@@ -114,6 +116,15 @@ def open_user_model(options: RunOptions, device: torch.device, folder: RunFolder
     return run
 
 
+class _NoReward:
+    """For a learner that has only the log: its world knows the exit rule, and nothing of the true rewards."""
+
+    memory = 0
+
+    def __call__(self, world: World, action: Tensor) -> Tensor:
+        return torch.zeros(len(action), device=action.device)
+
+
 class PolicyStage:
     """Stage 2. Its checkpoints hold a copy of the user model, so nothing that happens to that run can affect it.
 
@@ -129,13 +140,15 @@ class PolicyStage:
             self.model.conclude(task.log)  # models of format 1 have not been
         self.packed = self.model.pack() if self.model else None
         reseed(options.seed, "weights")
-        self.policy = build_policy(options, self.model).to(device)
+        self.policy = build_policy(options, self.model or getattr(task, "catalogue", None)).to(device)
         reward = planning_reward(options, self.model, task.log) if self.model else None
         if reward:
             self.policy.connect(reward)
-        world = task.world(reward=reward if isinstance(options, RewardOptions) else None)  # or else online
+        online = vars(options).get("online")
+        world = task.world(reward=None if online else reward or _NoReward())
+        log = task.data.seen if isinstance(task, CatalogueTask) and not self.model else task.log
         learner = LEARNERS.find(options.algorithm, options.kind, Learner)
-        self.learner = learner(options, self.policy, world, task.log).to(device)
+        self.learner = learner(options, self.policy, world, log).to(device)
         if source and "policy" in source.checkpoint:
             self.learner.restore(source.checkpoint["trainer"])
 
@@ -150,7 +163,8 @@ class PolicyStage:
         return always(self.policy.agent(self.task.options))
 
     def state(self) -> Stored:
-        return {"user_model": self.packed, "policy": dict(self.policy.state_dict()), "trainer": self.learner.state()}
+        known = {"user_model": self.packed, "catalogue": None if self.packed else self.task.setup()}
+        return {**known, "policy": dict(self.policy.state_dict()), "trainer": self.learner.state()}
 
     def conclude(self) -> None:
         pass
