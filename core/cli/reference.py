@@ -45,9 +45,13 @@ def _options(groups: Mapping[str, Mapping[str, Spec]], paper: Mapping[str, objec
 def _training(script: Script) -> list[str]:
     specs, paper = script.schema.all_specs(), script.compose({"recipe": "paper"}).values
     named = [
-        [str(part), " ".join(flags.as_arguments(specs, dict(defaults)))]
+        [f"{part}{when}", " ".join(flags.as_arguments(specs, read))]
         for part in script.schema.all_parts()
-        if (defaults := getattr(part.entry, "defaults", None))
+        for when, defaults in {
+            "": getattr(part.entry, "defaults", {}),
+            **{", with --{} {}".format(*key): each for key, each in getattr(part.entry, "defaults_when", {}).items()},
+        }.items()
+        if (read := {name: value for name, value in defaults.items() if name in specs})
     ]
     groups = _options(train.option_groups(script.name), paper)
     return [f"## {script.name}\n", *groups, markdown([["Part", "Its defaults"], *named])]
