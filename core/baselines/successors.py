@@ -100,10 +100,11 @@ class LogEntropy(Part):
 
 
 # The policy of DORL, ROLeR and EasyRL4Rec: a softmax over all items, from the last three turns and no knowledge of who
-# the user is. Their step size is 0.001; ours reaches in a minute what theirs does in an hour.
+# the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute.
 THEIR_POLICY = {
     "algorithm": "a2c", "head": "plain", "tracker": "average", "window_size": 3, "encoder": "ids", "new_users": True,
-    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0,
+    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.01, "lr_half_life": 20,
+    "batch_size": 256, "epoch": 60,
 }  # fmt: skip
 
 

@@ -3,7 +3,7 @@
 loss = cross-entropy from the projection of r + gamma Z'(s', argmax E Z(s')) to Z(s, a)
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 from torch import Tensor
@@ -39,6 +39,7 @@ class ReturnDistributions(WindowPolicy):
 @LEARNERS.register("c51")
 class C51(OffPolicyLearner):
     Options = _Options
+    defaults: ClassVar = {**OffPolicyLearner.defaults, "batch_size": 64, "repeat_per_collect": 1}  # each step is dear
     policy_class = ReturnDistributions
     options: _Options
     policy: ReturnDistributions

@@ -39,7 +39,7 @@ class ReturnQuantiles(WindowPolicy):
 @LEARNERS.register("cql")
 class CQL(OfflineLearner):
     Options = _Options
-    defaults_when: ClassVar = {("env", KUAISHOU): {"min_q_weight": 0.3}}
+    defaults_when: ClassVar = {**OfflineLearner.defaults_when, ("env", KUAISHOU): {"min_q_weight": 0.3}}
     policy_class = ReturnQuantiles
     options: _Options
     policy: ReturnQuantiles

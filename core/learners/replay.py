@@ -18,6 +18,7 @@ from core.user_model.kuaishou import VideoModel
 from environments.catalogue.data import Catalogue, Log
 from environments.catalogue.world import CatalogueWorld
 from environments.rollout import Episodes, rollout
+from environments.rules import COAT
 from util.errors import UserError
 from util.files import Stored
 from util.options import Values
@@ -106,6 +107,12 @@ class ReplayLearner(Learner):
 class OffPolicyLearner(ReplayLearner):
     """Plays the planning environment epsilon-greedily, and replays its latest steps."""
 
+    # The published runs take 3-step returns and steps of 0.001 for ten million turns; these get there in a minute.
+    defaults: ClassVar = {
+        **ReplayLearner.defaults, "n_step": 10, "target_update_freq": 100, "lr": 0.01, "lr_half_life": 8, "epoch": 30,
+        "episode_per_collect": 400, "repeat_per_collect": 4,
+    }  # fmt: skip
+
     class Options(ReplayLearner.Options, UserModelChoice):
         eps_train: float = option(0.01, "chance of a uniform action in training", low=0, high=1)
         replay_size: int = option(100_000, "steps that are kept to be replayed", low=1, high=10**8)
@@ -135,6 +142,7 @@ class OfflineLearner(ReplayLearner):
 
     # The log's users hardly ever repeat an item, and a window of three turns could not show that.
     defaults: ClassVar = {**ReplayLearner.defaults, "new_users": True, "mask_shown": True}
+    defaults_when: ClassVar = {("env", COAT): {"epoch": 3}}  # more would learn its 6,960 rows by heart
 
     class Options(ReplayLearner.Options):
         def check(self) -> None:

@@ -14,6 +14,7 @@ from core.user_model.kuaishou import VideoModel
 from environments.catalogue.data import Catalogue
 from environments.catalogue.world import CatalogueWorld
 from environments.rollout import Turn
+from environments.world import spread, take
 
 
 def observation(user: Tensor, videos: Tensor, feedback: Tensor) -> Tensor:
@@ -103,11 +104,14 @@ class WindowAgent:
     def act(self, world: CatalogueWorld, turn: Turn) -> Tensor:
         if turn.number:
             self.feedback = torch.column_stack((self.feedback, turn.feedback))
-        scores = self.policy.after(world.user, self.videos, self.feedback, self.shown)
+        scores = self.policy.after(
+            *(take(each, world.rows) for each in (world.user, self.videos, self.feedback, self.shown))
+        )
         action = Categorical(scores).sample() if self.sample else scores.argmax(1)
         if self.epsilon:
             explores = torch.rand(len(action), device=world.device) < self.epsilon
             action = torch.where(explores, Categorical(scores.clamp(max=-1e30)).sample(), action)
+        action = spread(action, world.rows, len(world.user))
         self.videos = torch.column_stack((self.videos, action))
         if self.no_repeat:
             self.shown.scatter_(1, action.unsqueeze(1), True)

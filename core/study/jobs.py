@@ -13,7 +13,7 @@ from core.runs.saved import CPU
 from core.study.code import code_version
 from core.study.options import StudyOptions
 from core.tasks import CatalogueTask, load_task
-from environments.rules import KUAISHOU, TAOBAO
+from environments.rules import COAT, KUAISHOU, TAOBAO
 from environments.sources import Source
 from util import flags
 from util.errors import UserError
@@ -101,7 +101,7 @@ class Jobs:
 
     def data(self, env: str, values: Values) -> tuple[Source, bool]:
         """The data of a run, and whether its log can show overexposure."""
-        own = self.study.taobao_data if env == TAOBAO else self.study.kuaishou_data
+        own = {TAOBAO: self.study.taobao_data, COAT: self.study.coat_data}.get(env, self.study.kuaishou_data)
         settings = {"env": env, "data": values.get("data") or own or self.study.data, "max_turn": 1}
         if env != TAOBAO:
             settings |= {"force_length": 0, **self._reader_values(env, values)}

@@ -3,7 +3,8 @@
 from util.options import option
 from util.plugins import PluginOptions
 
-EXPERIMENTS = ("main", "exit-rule", "alpha-beta")
+PAPERS_OWN = ("main", "exit-rule", "alpha-beta")
+EXPERIMENTS = (*PAPERS_OWN, "coat", "successors")
 
 
 class StudyOptions(PluginOptions):
@@ -11,7 +12,7 @@ class StudyOptions(PluginOptions):
 
     experiments: tuple[str, ...] = option(
         (),
-        "main is Figure 5 and Table 2, then Figures 6 and 7; none is all, unless there is a sweep",
+        "main is Figure 5 and Table 2, then Figures 6 and 7; none is those three, unless there is a sweep",
         choices=EXPERIMENTS,
     )
     sweep: tuple[str, ...] = option((), "TOML files that describe sweeps")
@@ -19,9 +20,10 @@ class StudyOptions(PluginOptions):
     seeds: tuple[int, ...] = option((), "seeds of every run; none is a sweep's own, or else 1 2 3", low=0)
     max_epoch: int | None = option(None, "cap on the epochs of every run", low=1)
     quick: bool = option(False, "a reduced study: 2 seeds, 4 epochs, and only the ends of the exit-rule experiment")
-    data: str | None = option(None, "folder that holds both environments' data, or `demo`")
+    data: str | None = option(None, "folder that holds all environments' data, or `demo`")
     taobao_data: str | None = option(None, "the same for Taobao alone")
     kuaishou_data: str | None = option(None, "the same for Kuaishou alone")
+    coat_data: str | None = option(None, "the same for Coat alone")
     out: str = option("reproduction", "folder of the runs and the report")
     dry_run: bool = option(False, "print each run's command, and run nothing")
     report_only: bool = option(False, "rebuild the report from the finished runs")

@@ -1,14 +1,15 @@
 """Writing a study's tables, figures and report. It reads finished runs and nothing else."""
 
 import base64
+import functools
 import html
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from core.study import figures, tables
+from core.study import figures, successors, tables
 from core.study.results import Group, Results, Row, Section
 from core.study.tables import Table
 from environments.rules import KUAISHOU, TAOBAO
@@ -116,6 +117,19 @@ def _alpha_beta(report: _Report, groups: Sequence[Group], recipe: str, stem: str
     )
 
 
+def _successors(experiment: str, report: _Report, groups: Sequence[Group], recipe: str, stem: str) -> None:
+    report.text(
+        "A published score is one run, averaged over epochs, of a policy that sees the last 3 turns and never who the"
+        " user is. Our A2C, PPO and REINFORCE have CIRS's head and planning reward."
+    )
+    for group in groups:
+        setting = next(each for each in successors.SETTINGS[experiment] if each.paper == group.setting["paper"])
+        caption = f"{setting.paper}'s setting on {group.source.caption}: {_setting(group)}"
+        report.table(tables.beside_successors(group, setting), caption, f"{experiment}-{setting.paper}-{stem}", [group])
+        if not group.source.paper:
+            report.table(tables.published_successors(setting), "Published on other data, and not to be compared")
+
+
 def _what_they_share(some: Sequence[Row], rows: Sequence[Row]) -> str:
     """One value that picks out just these rows, or else their names."""
     for key, value in some[0].varied.items():
@@ -167,7 +181,8 @@ def write_report(out: Path, found: Results) -> Path:
     report.text(_INTRODUCTION)
     if found.missing:
         report.table([["Run", "Why"], *map(list, found.missing.items())], "Runs that are missing from this report")
-    writers = {"main": _main, "exit-rule": _exit_rule, "alpha-beta": _alpha_beta}
+    writers: dict[str, Callable[..., None]] = {"main": _main, "exit-rule": _exit_rule, "alpha-beta": _alpha_beta}
+    writers |= {name: functools.partial(_successors, name) for name in successors.SETTINGS}
     for section, groups in found.sections.items():
         recipe = f"{section.recipe} recipe" + ", quick" * section.quick
         beside_full = section.quick and section._replace(quick=False) in found.sections

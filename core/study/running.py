@@ -10,7 +10,7 @@ import pandas as pd
 from core.registry import METRICS
 from core.study import execution, experiments, manifest, results, sweeps
 from core.study.jobs import Cell, Jobs
-from core.study.options import EXPERIMENTS, StudyOptions
+from core.study.options import PAPERS_OWN, StudyOptions
 from core.study.report import write_report
 from util.errors import notice
 from util.plugins import plugin_of
@@ -29,7 +29,7 @@ def _cells(jobs: Jobs) -> list[Cell]:
     seeds = study.seeds or ((1, 2) if study.quick else (1, 2, 3))
     earlier = {cell["sweep"]: cell["experiment"] for cell in manifest.read_cells(Path(study.out)) if cell["sweep"]}
     for recipe in ("tuned", "paper") if study.recipe == "both" else (study.recipe,):
-        for name in study.experiments or (() if study.sweep else EXPERIMENTS):
+        for name in study.experiments or (() if study.sweep else PAPERS_OWN):
             cells += [cell for seed in seeds for cell in experiments.cells(jobs, name, recipe, seed)]
         for path, title in sweeps.titles(study.sweep, earlier).items():
             cells += sweeps.cells(jobs, path, title, recipe, seeds)

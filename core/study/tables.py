@@ -5,13 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from core.evaluation.metrics import printed
-from core.evaluation.yardsticks import ORACLE
+from core.evaluation.yardsticks import GREEDY, MYOPIC, ONE_LIST, ORACLE, RANDOM
 from core.registry import BUILT_IN_COLUMNS
+from core.study import successors
 from core.study.published import published
 from core.study.results import Group, Row, interval
 
 Table = list[list[str]]
 NONE = "n/a"
+_YARDSTICKS_SEE = {
+    RANDOM: "nothing", ONE_LIST: "the exit rule", GREEDY: "the user and the exit rule",
+    MYOPIC: "the user, the session and the exit rule", ORACLE: "the true rewards and the exit rule",
+}  # fmt: skip
 _TABLE_2 = ("R_tra", "len_tra", "CV", "CV_turn", "MCD")
 
 
@@ -118,6 +123,29 @@ def published_table_2(group: Group) -> Table:
         ["Method", *(f"Published {name} {metric}" for name, metric in columns)],
         *([method, *(values[method, name][metric] for name, metric in columns)] for method in methods),
     ]
+
+
+def beside_successors(group: Group, setting: successors.Setting) -> Table:
+    """The published column stays empty unless the data is theirs."""
+    theirs, protocol = dict(successors.published(setting) if group.source.paper else {}), setting.protocol
+    metrics = ("R_tra", "len_tra", *(["repeat_rate"] if protocol == "FB" else []))
+    table = [["Method", "Sees", *(f"{protocol} {metric}" for metric in metrics), "Published R_tra"]]
+    for row in group.rows:
+        name = "CIRS, online (not offline)" if row.method == successors.ONLINE else label(row)
+        sees = _YARDSTICKS_SEE.get(row.method, "") if row.yardstick else row.varied["sees"]
+        table.append(
+            [name, sees, *(_final(row, protocol, each) for each in metrics), _published(theirs.pop(row.method, None))]
+        )
+    return table + [[name, "", *[NONE] * len(metrics), _published(row)] for name, row in theirs.items()]
+
+
+def _published(row: dict[str, str] | None) -> str:
+    return row["R_tra"] + (f" ({row['note']})" if row["note"] else "") if row else NONE
+
+
+def published_successors(setting: successors.Setting) -> Table:
+    rows = successors.published(setting).items()
+    return [["Method", f"Published {setting.protocol} R_tra"], *([name, _published(row)] for name, row in rows)]
 
 
 def varied(groups: Sequence[Group]) -> str:
