@@ -12,6 +12,7 @@ __all__ = [
 
 BUILT_IN_COLUMNS = (
     "method", "protocol", "data", "R_tra", "len_tra", "ctr", "CTR", "CV", "MCD", "repeat_rate", "diversity", "novelty",
+    "exposure_gini", "tag_entropy",
 )  # fmt: skip
 
 

@@ -20,11 +20,11 @@ from helpers import (
 )
 from pytest import approx
 
-from core.evaluation.metrics import dominant_tags
 from core.planning.catalogue import CatalogueReward
 from core.planning.taobao import TaobaoReward
 from core.user_model.kuaishou import VideoModel
 from environments import overexposure
+from environments.catalogue.dominance import dominant_tags
 from environments.catalogue.world import CatalogueWorld, MatrixReward
 from environments.rules import CatalogueRules, TaobaoRules
 from environments.VirtualTaobao.data import load_simulator

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from core.baselines.imitation import Imitator
+from core.baselines.reranking import Reranker
 from core.baselines.temperature import Temperatures
 from core.config.options import CatalogueFit, FitOptions
 from core.planning.search import best_of
@@ -80,4 +81,6 @@ class StaticPlayer:
         assert isinstance(model, VideoModel) and isinstance(options, CatalogueFit) and self.temperatures
         temperature = (options.temperature or self.temperatures.best(protocol)) if options.is_softmax else None
         scores = ByUser(self._watched_rows) if self.watched else model.matrix
+        if options.rerank != "none":
+            return Reranker(scores, options)
         return ScoreAgent(scores, temperature=temperature, epsilon=options.epsilon, ucb=options.is_ucb)

@@ -4,6 +4,7 @@ from typing import ClassVar
 
 from core.registry import KUAISHOU_MODELS, LEARNERS, METHODS, TAOBAO_MODELS
 from environments.rules import CATALOGUE, MAX_TURNS, TAOBAO, WEIGHTS, CatalogueRules, Rules, TaobaoRules
+from util.errors import UserError
 from util.options import Options, option
 from util.plugins import PluginOptions
 
@@ -17,6 +18,10 @@ def without_overexposure(options: Options) -> str | None:
 def _takes_the_best(value: object) -> dict[str, bool]:
     """Epsilon-greedy and UCB take the best video, unless a softmax is asked for as well."""
     return {"is_softmax": False} if value else {}
+
+
+def _not_reranked(options: Options) -> str | None:
+    return "there is no --rerank" if vars(options)["rerank"] == "none" else None
 
 
 class Machine(PluginOptions):
@@ -139,6 +144,23 @@ class CatalogueFit(CatalogueRun, FitOptions):
     is_ucb: bool = option(
         False, "add the upper-confidence bonus at test", off="no_ucb", at_test=True, implies=_takes_the_best
     )
+    rerank: str = option(
+        "none",
+        "re-rank for diversity at test",
+        choices=("none", "mmr", "dpp"),
+        at_test=True,
+        implies=lambda rerank: _takes_the_best(rerank != "none"),
+    )
+    rerank_weight: float = option(
+        0.5, "weight of diversity against the score", low=0, high=1, at_test=True, idle=_not_reranked
+    )
+    rerank_window: int = option(
+        10, "recent turns that a video should differ from", low=1, high=100, at_test=True, idle=_not_reranked
+    )
+
+    def check(self) -> None:
+        if self.rerank != "none" and (self.is_softmax or self.is_ucb or self.epsilon):
+            raise UserError("--rerank takes the best video, so it goes without --is_softmax, --is_ucb and --epsilon")
 
 
 class TaobaoPlan(TaobaoRules, PlanOptions):

@@ -12,7 +12,8 @@ from torch import Tensor
 from core import registry
 from core.config.options import RunOptions
 from core.registry import CATALOGUE, METRICS, WEIGHTS, Part, option
-from environments.catalogue.data import CatalogueData, Log
+from environments.catalogue.data import CatalogueData
+from environments.catalogue.dominance import dominant_tags
 from environments.rollout import Episodes
 from environments.VirtualTaobao.data import TaobaoData
 from environments.VirtualTaobao.simulator import MAX_CLICKS
@@ -90,23 +91,6 @@ class Coverage(CatalogueMetric):
         return scores
 
 
-def liked(reward: np.ndarray) -> np.ndarray:
-    """[rows], bool: those at or above the 80th percentile.
-
-    Where most rows tie there, as the zeros of a log of likes do, only those above it are liked.
-    """
-    low, high = np.percentile(reward, [20, 80])
-    return reward > high if low == high < reward.max() else reward >= high
-
-
-def dominant_tags(log: Log, tags: np.ndarray, top_rate: float) -> np.ndarray:
-    """[tags], bool: the commonest tags of the log's liked rows, up to a share of `top_rate`."""
-    counts = np.bincount(log.video[liked(log.reward)], minlength=len(tags)) @ tags
-    order = np.argsort(-counts, kind="stable")
-    leading = max(1, int((counts[order].cumsum() / counts.sum() <= top_rate).sum()))
-    return np.isin(np.arange(len(counts)), order[:leading])
-
-
 @METRICS.register("MCD")
 class MajorityCategoryDomination(CatalogueMetric):
     class Options(RunOptions):
@@ -155,6 +139,31 @@ class Novelty(CatalogueMetric):
 
     def __call__(self, episodes: Episodes) -> float:
         return float(self.surprise[episodes.action[episodes.played]].mean())
+
+
+@METRICS.register("exposure_gini")
+class ExposureGini(CatalogueMetric):
+    """Of the number of times that each video is shown: 0 if all are shown alike, and near 1 if a few get every turn."""
+
+    def __call__(self, episodes: Episodes) -> float:
+        videos = len(self.data.catalogue.env_videos)
+        counts = episodes.action[episodes.played].bincount(minlength=videos).sort().values.double()
+        return float(((2 * torch.arange(videos) + 1 - videos) * counts).sum() / (videos * counts.sum()))
+
+
+@METRICS.register("tag_entropy")
+class TagEntropy(CatalogueMetric):
+    """Mean over episodes of the entropy of their tags, in bits. A video's turn is shared among its tags."""
+
+    def __call__(self, episodes: Episodes) -> float:
+        table = self.data.catalogue.tag_table
+        shares = torch.nn.functional.embedding_bag(
+            shown := self.padded(episodes),
+            table.dense,
+            mode="sum",
+            per_sample_weights=1 / table.sizes[shown].clamp(min=1),
+        )
+        return float(torch.special.entr(shares / episodes.length.unsqueeze(1)).sum(1).mean()) / math.log(2)
 
 
 class AllMetrics:

@@ -7,12 +7,16 @@ import numpy as np
 
 from core.evaluation.metrics import AllMetrics, Scores
 from core.evaluation.yardsticks import yardsticks
+from core.planning.constraints import verdicts
+from core.policy.actor import ActorAgent
+from core.policy.guided import GuidedHead
 from core.tasks import Task
 from core.user_model.base import UserModel
 from environments.catalogue.world import in_blocks
 from environments.rollout import Agent, Episodes, Protocol, joined, rollout
 from util.cache import Arrays
 from util.compute import reseed
+from util.errors import notice
 from util.files import Stored, atomic_file
 
 Player = Callable[[Protocol], Agent]
@@ -49,13 +53,21 @@ class Tester:
 
     def final_test(self, player: Player, model: UserModel | None) -> tuple[Stored, Played]:
         """The scores of `result.json`, and the episodes behind them."""
-        played, (agents, episodes) = self.play(player), yardsticks(self.task, model)
-        return {
+        played, agent = self.play(player), player(self.task.headline)
+        head = agent.actor.head if isinstance(agent, ActorAgent) else None
+        agents, episodes = yardsticks(self.task, model, head.bonuses if isinstance(head, GuidedHead) else None)
+        result: Stored = {
             "data": vars(self.task.source),
             "offline": not vars(self.task.options).get("online"),
             "test": self.measure(played),
             "yardsticks": {name: self.score(always(agent), episodes) for name, agent in agents.items()},
-        }, played
+        }
+        if constraints := verdicts(self.task.options, result["test"][self.task.headline.name]):
+            result["constraints"] = constraints
+        for name, each in constraints.items():
+            if not each["met"]:
+                notice(f"Could not meet --{name} {each['asked']:g}: the test gave {each['got']:.3f}.")
+        return result, played
 
     def save_episodes(self, path: Path, played: Played) -> None:
         arrays: Arrays = {}

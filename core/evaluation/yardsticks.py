@@ -6,6 +6,7 @@ from torch import Tensor
 
 from core.baselines.static import ScoreAgent
 from core.planning.catalogue import CatalogueReward
+from core.planning.constraints import Bonuses
 from core.planning.reward import planning_reward
 from core.planning.search import Value, best_of, search_pool
 from core.planning.shortlists import shortlists
@@ -57,7 +58,7 @@ class Myopic:
         self.shortlists = shortlists(reward, None, turns)
 
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
-        user = torch.zeros_like(world.user) if self.shortlists.reward.options.new_users else world.user
+        user = torch.zeros_like(world.user) if self.shortlists.reward.all_alike else world.user
         self.outlook, self.candidates = self.shortlists.begin(user), self.shortlists.of(user)
         self.set_of = self.shortlists.sets.set_of[self.candidates.videos]
         self.no_repeat, self.used = no_repeat, torch.zeros_like(self.candidates.first_guess)
@@ -84,7 +85,7 @@ def video_means(task: CatalogueTask) -> Tensor:
     return torch.tensor(means[task.catalogue.env_videos], dtype=torch.float32, device=task.device)
 
 
-def _in_catalogue(task: CatalogueTask, model: UserModel | None) -> dict[str, Agent]:
+def _in_catalogue(task: CatalogueTask, model: UserModel | None, bonuses: Bonuses | None) -> dict[str, Agent]:
     """Those that use the user model are told of a user as much as the run's policy is."""
     means = video_means(task).expand(len(task.catalogue.env_users), -1)
     agents: dict[str, Agent] = {RANDOM: ScoreAgent(means, epsilon=1), ONE_LIST: RuleAwareGreedy(means)}
@@ -92,6 +93,7 @@ def _in_catalogue(task: CatalogueTask, model: UserModel | None) -> dict[str, Age
         model.conclude(task.data.log)
         reward = planning_reward(task.options, model, task.data.log)
         assert isinstance(reward, CatalogueReward)
+        reward.bonuses = bonuses
         agents[GREEDY] = RuleAwareGreedy(ByUser(reward.people.rows) if reward.options.new_users else model.matrix)
         agents[MYOPIC] = Myopic(reward, max(task.options.max_turn, task.options.force_length))
     truth = ByUser(lambda user: task.truth.matrix[user].nan_to_num_(0))
@@ -121,9 +123,14 @@ def _on_taobao(task: TaobaoTask, model: UserModel | None) -> dict[str, Agent]:
     return {**agents, ORACLE: WeightAgent(best_of(pool(towards_ten_clicks), true_clicks, rule_aware=True))}
 
 
-def yardsticks(task: Task, model: UserModel | None) -> tuple[dict[str, Agent], int | None]:
-    """The agents by name, and how many episodes they play. None is the final test's users."""
+def yardsticks(
+    task: Task, model: UserModel | None, bonuses: Bonuses | None = None
+) -> tuple[dict[str, Agent], int | None]:
+    """The agents by name, and how many episodes they play. None is the final test's users.
+
+    `bonuses` are those of the policy's constraints, which Myopic hears too.
+    """
     if isinstance(task, TaobaoTask):
         return _on_taobao(task, model), TAOBAO_EPISODES
     assert isinstance(task, CatalogueTask)
-    return _in_catalogue(task, model), None
+    return _in_catalogue(task, model, bonuses), None

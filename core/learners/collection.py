@@ -71,7 +71,9 @@ class Collection:
         self.feedback = self._played(episodes.feedback)
         # Potential-based shaping, r + gamma * phi(next) - phi, changes no policy's rank, only the noise of learning.
         # So does the expectation of phi(next) in its place, which also takes out the luck of the user's feedback.
-        now, later = actor.head.potential(actor.told(episodes.user), torch.stack([each.context for each in views], 1))
+        now, later = actor.head.potential(
+            actor.told_to_head(episodes.user), torch.stack([each.context for each in views], 1)
+        )
         goes_on = F.pad(episodes.played[:, 1:], (0, 1))
         self._shaped = episodes.reward + self.gamma * later * goes_on - now * episodes.played
 

@@ -8,15 +8,17 @@ from torch import Tensor
 
 from core.learners.base import Learner, Losses, UserModelChoice, mean_by_name
 from core.learners.collection import Collection, Minibatch
+from core.learners.multiplier import Multiplier
+from core.planning.constraints import ConstraintOptions
 from core.policy.actor import Actor, ActorAgent
 from core.user_model.base import UserModel
-from environments.catalogue.data import Catalogue
+from environments.catalogue.data import Catalogue, Log
 from environments.rollout import Episodes, rollout
 from environments.world import World
 from util.errors import UserError
 
 MAX_COLLECTION_BYTES = 4 * 10**9
-_RECORDED = ("kl", "entropy", "steps", "seconds", "R_tra", "len_tra", "epoch")
+_RECORDED = ("kl", "entropy", "steps", "seconds", "R_tra", "len_tra", "epoch", "price")
 
 
 def _checked(losses: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -87,8 +89,22 @@ class OnPolicyLearner(Learner):
     def begin_epoch(self, epoch: int, lr_factor: float) -> None:
         super().begin_epoch(epoch, lr_factor)
         if epoch == 1:
+            if self.multiplier:
+                self.multiplier.update(is_first=True)
             self.policy.head.warm_start(self.world)
         self.policy.head.anneal(lr_factor)
+
+    @functools.cached_property
+    def multiplier(self) -> Multiplier | None:
+        is_constrained = isinstance(self.options, ConstraintOptions) and self.options.is_constrained
+        return Multiplier(self.policy, self.world, self.log) if is_constrained and isinstance(self.log, Log) else None
+
+    def train_epoch(self, epoch: int) -> dict[str, float]:
+        record = super().train_epoch(epoch)
+        if self.multiplier:
+            self.multiplier.update()
+            record["price"] = float(self.multiplier.bonuses.price)
+        return record
 
     def collect(self) -> Collection:
         episodes = rollout(self.world, self.agent, self.world.draw_users(self.options.episode_per_collect))

@@ -109,7 +109,7 @@ class OffPolicyLearner(ReplayLearner):
 
     # The published runs take 3-step returns and steps of 0.001 for ten million turns; these get there in a minute.
     defaults: ClassVar = {
-        **ReplayLearner.defaults, "n_step": 10, "target_update_freq": 100, "lr": 0.01, "lr_half_life": 8, "epoch": 30,
+        **ReplayLearner.defaults, "n_step": 10, "target_update_freq": 100, "lr": 0.005, "lr_half_life": 8, "epoch": 30,
         "episode_per_collect": 400, "repeat_per_collect": 4,
     }  # fmt: skip
 
@@ -142,7 +142,9 @@ class OfflineLearner(ReplayLearner):
 
     # The log's users hardly ever repeat an item, and a window of three turns could not show that.
     defaults: ClassVar = {**ReplayLearner.defaults, "new_users": True, "mask_shown": True}
-    defaults_when: ClassVar = {("env", COAT): {"epoch": 3}}  # more would learn its 6,960 rows by heart
+    defaults_when: ClassVar[dict[tuple[str, object], Values]] = {
+        ("env", COAT): {"epoch": 3}
+    }  # more would learn its 6,960 rows by heart
 
     class Options(ReplayLearner.Options):
         def check(self) -> None:

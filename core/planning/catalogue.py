@@ -7,6 +7,7 @@ from torch import Tensor
 
 from core.config.options import TAU_LIMITS, CataloguePlan, without_overexposure
 from core.planning.belief import Belief, Responses
+from core.planning.constraints import Bonuses
 from core.planning.population import Population
 from core.planning.reward import PlanningReward, RewardOptions
 from core.registry import CATALOGUE, PLANNING_REWARDS, option
@@ -68,6 +69,7 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
 
     kind = CATALOGUE
     Options = CatalogueRewardOptions
+    bonuses: Bonuses | None = None  # those of a policy's constraints
 
     def __init__(self, options: CatalogueRewardOptions, model: VideoModel, log: Log | None = None) -> None:
         super().__init__(options, model, log)
@@ -84,6 +86,11 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
     @functools.cached_property
     def _range(self) -> tuple[Tensor, Tensor]:
         return self.model.matrix.min(), self.model.matrix.max()
+
+    @property
+    def all_alike(self) -> bool:
+        """Nothing tells one user from another. With `--min_cv`, even new ones differ in the videos assigned to them."""
+        return self.options.new_users and vars(self.options).get("min_cv") is None
 
     def rescaled(self, interest: Tensor) -> Tensor:
         if self.options.shift_interest or self.options.scale_interest:
@@ -117,9 +124,16 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
             return torch.zeros(len(action), device=action.device)
         return self.exposure(world, action.unsqueeze(1)).squeeze(1)
 
+    def for_constraints(self, user: Tensor, videos: Tensor, responses: Responses | None) -> Tensor:
+        assert self.bonuses is not None
+        return self.bonuses(user, videos, responses.is_known(videos) if responses else None)
+
     def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
         self._exposure = self.overexposure(world, action)  # `respond` needs it too
-        reward = self.satisfaction(self.interest(world, action) + self.bonus(world, action), self._exposure)
+        value = self.interest(world, action) + self.bonus(world, action)
+        if self.bonuses is not None:
+            value = value + self.for_constraints(world.user, action.unsqueeze(1), self.responses).squeeze(1)
+        reward = self.satisfaction(value, self._exposure)
         return self.decayed(reward.unsqueeze(1), world.recent, action.unsqueeze(1)).squeeze(1)
 
     def respond(self, world: CatalogueWorld, action: Tensor, reward: Tensor) -> Tensor:

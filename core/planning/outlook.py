@@ -81,7 +81,13 @@ class Outlook:
         return CatalogueWorld(self.people.catalogue, self.reward.options, self.reward, self.people.device)
 
     def bonus(self, videos: Tensor) -> Tensor | float:
-        """The terms, each asked in a world with an episode for every candidate.
+        """What is added to interest: the terms, and the bonuses of any constraints."""
+        if self.reward.bonuses is None:
+            return self.terms(videos)
+        return self.terms(videos) + self.reward.for_constraints(self.user, videos, self.responses)
+
+    def terms(self, videos: Tensor) -> Tensor | float:
+        """Each is asked in a world with an episode for every candidate.
 
         They know only the environment. So other videos get nothing, and other users are taken for its first.
         """

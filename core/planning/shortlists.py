@@ -52,7 +52,7 @@ class Shortlists:
         size = max(_LEAST_SHORTLIST, 4 * turns) if size is None else size and max(size, turns)
         self.videos = torch.arange(videos, device=people.device).expand(users, -1)
         if size and size + (sets := min(self.sets.count, most_sets or videos)) < videos:
-            distinct = torch.arange(1 if reward.options.new_users else users, device=people.device)
+            distinct = torch.arange(1 if reward.all_alike else users, device=people.device)
             lists = [self._best(self._promise(user), size, sets) for user in in_blocks(distinct, videos)]
             self.videos = torch.cat(lists).expand(users, -1)
         exposure = reward.exposure
@@ -90,9 +90,9 @@ class Shortlists:
 
 
 def shortlists(reward: CatalogueReward, size: int | None, turns: int, most_sets: int = MOST_SETS) -> Shortlists:
-    """They are kept with the user model, because a policy and the Myopic yardstick usually need the same."""
+    """They are kept with what they were made from, because a policy and the Myopic yardstick usually need the same."""
     key = str([{**vars(reward.options), "data": None}, len(reward.terms), size, turns, most_sets])
-    made = vars(reward.model).setdefault("shortlists", {})
+    made = vars(reward.model).setdefault("shortlists", {}) if reward.bonuses is None else reward.bonuses.shortlists
     if key not in made:
         made[key] = Shortlists(reward, size, turns, most_sets)
     return made[key]

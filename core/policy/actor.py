@@ -99,6 +99,10 @@ class Actor(StateNetwork, Policy):
     def connect(self, reward: PlanningReward) -> None:
         self.head.connect(reward)
 
+    def told_to_head(self, user: Tensor) -> Tensor:
+        """With `--min_cv` the head needs even a new user's number, which says nothing of their taste."""
+        return self.told(user) if vars(self.head.options).get("min_cv") is None else user
+
     def track(self, user: Tensor, action: Tensor, reward: Tensor, lengths: np.ndarray) -> Tensor:
         """The tracker's output before each step, in one causal pass. Steps [steps, ...] run episode by episode."""
         steps, episodes, device = len(action), len(lengths), user.device
@@ -140,7 +144,7 @@ class ActorAgent:
 
     def begin(self, world: World, no_repeat: bool) -> None:
         self.actor.head.expect_turns(world.rules.max_turn)
-        self.sessions: Sessions = self.actor.head.begin(self.actor.told(world.user), no_repeat)
+        self.sessions: Sessions = self.actor.head.begin(self.actor.told_to_head(world.user), no_repeat)
         self.cache: Cache = {}
         self.decisions: list[Decision] = []
 

@@ -5,8 +5,8 @@ import functools
 import torch
 from torch import Tensor, nn
 
-from core.config.options import CataloguePlan
 from core.planning.catalogue import CatalogueReward
+from core.planning.constraints import Bonuses, ConstraintOptions
 from core.planning.outlook import Candidates, Outlook
 from core.planning.reward import PlanningReward
 from core.planning.shortlists import MOST_SETS, shortlists
@@ -107,7 +107,7 @@ class GuidedHead(Head):
 
     kind = CATALOGUE
 
-    class Options(Head.Options, CataloguePlan):
+    class Options(Head.Options, ConstraintOptions):
         prior: str = option(
             "reward", "what a score starts from: the planning reward, or interest alone", choices=("reward", "interest")
         )
@@ -128,6 +128,8 @@ class GuidedHead(Head):
         def check(self) -> None:
             if self.repeats and not self.by_item:
                 raise UserError("--repeats needs --by_item: a head that chooses sets of tags never repeats a video")
+            if self.is_constrained and (self.prior != "reward" or (self.repeats and not self.adapt)):
+                raise UserError("--max_mcd and --min_cv need --prior reward, and with --repeats also --adapt")
 
     options: Options
     unit: Tensor  # of the correction and of the softmax's temperature
@@ -139,6 +141,7 @@ class GuidedHead(Head):
         self.lag_weights = nn.Parameter(torch.zeros(self.lags))
         self.log_sharpness = nn.Parameter(torch.zeros(()))
         self.register_buffer("unit", torch.tensor(1.0))
+        self.bonuses = Bonuses(len(model.catalogue.video_ids)) if options.is_constrained else None
         if options.by_item:
             self.risk = ExitRisk(len(model.catalogue.env_videos), vars(options).get("num_leave_compute", self.lags))
             self.curiosity = nn.Parameter(torch.zeros(()))
@@ -150,7 +153,7 @@ class GuidedHead(Head):
 
     def connect(self, reward: PlanningReward) -> None:
         assert isinstance(reward, CatalogueReward)
-        self.reward = reward
+        self.reward, reward.bonuses = reward, self.bonuses
 
     def expect_turns(self, turns: int) -> None:
         """Shortlists are made when episodes are first played, for serving needs none, and again for longer episodes."""
@@ -162,8 +165,9 @@ class GuidedHead(Head):
     @torch.no_grad()
     def warm_start(self, world: World) -> None:
         """Scale learning to the gaps between good videos: a few percent in one catalogue, severalfold in another."""
+        self.expect_turns(self.options.max_turn)
         stranger = torch.zeros(1, dtype=torch.long, device=world.device)  # all new users start alike
-        best = self._best_first(stranger if self.options.new_users else world.draw_users(256))
+        best = self._best_first(stranger if self.reward.all_alike else world.draw_users(256))
         self.unit.copy_(((best[:, 0] - best[:, -1]).median() / _USUAL_GAP).clamp(0.1, 10))
 
     def _best_first(self, user: Tensor) -> Tensor:

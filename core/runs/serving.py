@@ -80,7 +80,7 @@ class _ByModel(Recommender):
         """A user model by itself adapts only to users whom it does not know."""
         actor, people = self._actor, self._people
         adapt = self._reward.options.adapt if actor else not people.known[user[0]]
-        outlook = Outlook(self._reward, actor.told(user) if actor else user, people.anywhere, adapt)
+        outlook = Outlook(self._reward, actor.told_to_head(user) if actor else user, people.anywhere, adapt)
         for row, name in enumerate(names):
             if isinstance(name, Mapping):
                 if not (outlook.belief and self._knows_all):

@@ -22,12 +22,12 @@ from pytest import approx
 from core import api
 from core.baselines.static import ScoreAgent, StaticPlayer
 from core.baselines.successors import GaussianEnsemble, LogEntropy, LowVariance
-from core.evaluation.metrics import dominant_tags, liked
 from core.evaluation.testing import Tester as Examiner
 from core.evaluation.testing import always
 from core.evaluation.yardsticks import RuleAwareGreedy, yardsticks
 from core.runs.saved import SavedRun
 from core.user_model.kuaishou import VideoModel
+from environments.catalogue.dominance import dominant_tags, liked
 from environments.catalogue.world import CatalogueWorld, MatrixReward
 from environments.rollout import FREE, NO_REPEAT, Protocol, rollout
 from environments.rules import KUAISHOU, CatalogueRules
