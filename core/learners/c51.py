@@ -33,13 +33,22 @@ class ReturnDistributions(WindowPolicy):
 
     def scores(self, features: Tensor, shown: Tensor) -> Tensor:
         """The expected return, as a share of the last atom."""
-        return torch.cat([self.atoms.of_features(each) @ self.support for each in features.split(64)])
+        return torch.cat([self.support @ self.atoms.of_features(each).mT for each in features.split(64)])
 
 
 @LEARNERS.register("c51")
 class C51(OffPolicyLearner):
     Options = _Options
-    defaults: ClassVar = {**OffPolicyLearner.defaults, "batch_size": 64, "repeat_per_collect": 1}  # each step is dear
+    defaults: ClassVar = {
+        **OffPolicyLearner.defaults,
+        "batch_size": 64,
+        "repeat_per_collect": 1,
+        "lr": 0.01,
+        "eps_train": 0.05,
+        "n_step": 20,
+        "epoch": 25,
+        "lr_half_life": 6,
+    }
     policy_class = ReturnDistributions
     options: _Options
     policy: ReturnDistributions

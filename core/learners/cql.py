@@ -32,8 +32,8 @@ class ReturnQuantiles(WindowPolicy):
 
     def scores(self, features: Tensor, shown: Tensor) -> Tensor:
         """The mean of the quantiles, which is a linear layer too."""
-        layer, shape = self.quantiles.layer, self.quantiles.shape
-        return features @ layer.weight.unflatten(0, shape).mean(1).T + layer.bias.view(shape).mean(1)
+        layer, shape = self.quantiles.layer, (-1, self.videos)
+        return features @ layer.weight.unflatten(0, shape).mean(0).T + layer.bias.view(shape).mean(0)
 
 
 @LEARNERS.register("cql")

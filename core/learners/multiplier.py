@@ -16,7 +16,7 @@ from util.compute import reseed
 
 _MOST_CELLS = 2**24  # of users x videos; in a larger environment, evenly spread users stand for all
 _LEAST_EPISODES, _MOST_EPISODES = 600, 2000
-_NEAR = 0.002  # the search aims this far below the limit, and stops as near as this
+_MARGIN, _NEAR = 0.005, 0.002  # it aims so far below the limit, since real feedback differs, and stops so near the aim
 _TRIALS = 8  # at most, after one epoch
 
 
@@ -55,7 +55,7 @@ class Multiplier:
         shown = torch.cat(
             [rollout(self.world, agent, user, whole).action for user in in_blocks(self.players, self.videos)]
         )
-        return float(self.bonuses.is_dominant[shown].float().mean()) - max(self.options.max_mcd - _NEAR, 0)
+        return float(self.bonuses.is_dominant[shown].float().mean()) - max(self.options.max_mcd - _MARGIN, 0)
 
     def update(self, is_first: bool = False) -> None:
         """Steps that grow until the aim is passed, and then interpolation between the nearest prices on either side."""

@@ -41,8 +41,10 @@ class Output(nn.Module):
         self.layer = orthogonal(width, torch.Size(shape).numel(), gain=0.1)
 
     def of_features(self, features: Tensor) -> Tensor:
-        values = self.layer(features).unflatten(1, self.shape)
-        return values.softmax(2) if self.softmax else values
+        if len(self.shape) == 1:
+            return self.layer(features)
+        values = self.layer(features).unflatten(1, self.shape[::-1])  # with the long axis last, which is much faster
+        return (values.softmax(1) if self.softmax else values).mT
 
     def forward(self, observed: Tensor, state: None = None, info: object = None) -> tuple[Tensor, None]:
         return self.of_features(self.state(observed)), None
