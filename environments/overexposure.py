@@ -63,12 +63,21 @@ def _windows(user: Array, time: Array, reach: float, ties: bool, first: Array, e
 
 
 def _scan(
-    begin: int, first: Array, end: Array, time: Array, video: Array, bits: Array, sizes: Array, tau: float, out: Array
+    begin: int,
+    first: Array,
+    end: Array,
+    time: Array,
+    video: Array,
+    before: Array,
+    bits: Array,
+    sizes: Array,
+    tau: float,
+    out: Array,
 ) -> None:
     for row in range(begin, min(begin + _ROWS_A_TASK, len(first))):
         this, terms, moment = video[row], 0.0, 0.0
         for earlier in range(first[row], end[row]):
-            other, shared = video[earlier], 0
+            other, shared = before[earlier], 0
             for word in range(bits.shape[1]):
                 both = bits[this, word] & bits[other, word]
                 while both:
@@ -92,12 +101,20 @@ def _compiled(function: Callable) -> Callable:
 
 
 def over_log(
-    user: np.ndarray, time: np.ndarray, video: np.ndarray, tags: np.ndarray, tau: float, *, ties: bool = False
+    user: np.ndarray,
+    time: np.ndarray,
+    video: np.ndarray,
+    tags: np.ndarray,
+    tau: float,
+    *,
+    ties: bool = False,
+    before: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """S and d log S / d log tau for each row of a catalogue's log that is sorted by user, then time.
 
     `tags` is [videos, tags]. Time is in seconds, and a row without a time has S = 0. Rows of one instant have no
     order, so none exposes another. With `ties` they count in the order given, 1 second apart, as in the authors' code.
+    `before` stands in for `video` in the rows that are looked back on, for a placebo.
     """
     out, (first, end) = np.zeros((2, len(user)), np.float32), np.empty((2, len(user)), np.int32)
     if tau > 0:
@@ -108,7 +125,8 @@ def over_log(
                 f"over {MAX_PAIRS:.0e} pairs of one user's rows lie within {HORIZON} tau of each other;"
                 " check the timestamps, or lower --tau"
             )
-        scan, inputs = _compiled(_scan), (first, end, time, video, bits, tags.sum(1, dtype=np.int64), float(tau), out)
+        scan, before = _compiled(_scan), video if before is None else before
+        inputs = (first, end, time, video, before, bits, tags.sum(1, dtype=np.int64), float(tau), out)
         with ThreadPoolExecutor(torch.get_num_threads()) as threads:
             list(threads.map(lambda begin: scan(begin, *inputs), range(0, len(user), _ROWS_A_TASK)))
     return out[0], out[1]

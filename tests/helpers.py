@@ -40,7 +40,7 @@ def stage_of(runs, script, **given):
 
 
 def metrics_of(catalogue, log, **given):
-    return AllMetrics(KUAISHOU_PLAN.resolve(given), SimpleNamespace(catalogue=catalogue, log=log))
+    return AllMetrics(KUAISHOU_PLAN.resolve(given), SimpleNamespace(catalogue=catalogue, log=log, seen=log))
 
 
 def catalogue_of(tag_lists, users=3, env_videos=None, env_users=None):

@@ -10,6 +10,7 @@ from tabulate import tabulate
 Rows = Sequence[Sequence[str]]  # the first is the header
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$"}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "*": "{*}", "\n": " "}
+_LATEX |= {"↑": r"$\uparrow$", "↓": r"$\downarrow$"}
 _LATEX |= {character: "\\" + character for character in "&%$#_{}"}
 
 
@@ -29,7 +30,7 @@ def markdown(rows: Rows) -> str:
 def as_csv(rows: Rows) -> str:
     """A cell that a spreadsheet would run as a formula gets a leading apostrophe."""
     out = io.StringIO()
-    formula = re.compile(r"(?!-[\d.]+( ± [\d.]+)?$)\s*[=+@-]")
+    formula = re.compile(r"(?!-[\d.]+(e-?\d+)?( ± [\d.]+)?$)\s*[=+@-]")
     csv.writer(out, lineterminator="\n").writerows([("'" if formula.match(c) else "") + c for c in row] for row in rows)
     return out.getvalue()
 
@@ -39,7 +40,8 @@ def latex(rows: Rows, caption: str) -> str:
     escape = str.maketrans(_LATEX)
     lines = [" & ".join(cell.translate(escape) for cell in row) + r" \\" for row in rows]
     return "\n".join([
-        r"\begin{table*}", rf"\caption{{{caption.translate(escape)}}}", r"\resizebox{\linewidth}{!}{%",
+        r"\begin{table*}", rf"\caption{{{caption.translate(escape)}}}", r"\centering",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{l{'r' * (len(rows[0]) - 1)}}}", r"\toprule", lines[0], r"\midrule", *lines[1:],
         r"\bottomrule", r"\end{tabular}}", r"\end{table*}", "",
     ])  # fmt: skip

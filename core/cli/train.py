@@ -48,6 +48,7 @@ def run(name: str, arguments: Sequence[str]) -> None:
     from core.config.options import FitOptions, kind_of
     from core.config.recipes import ADVICE
     from core.config.scripts import SCRIPTS
+    from core.user_model.evidence import Evidence
 
     script = SCRIPTS[name]
     given = flags.parse(script.schema.all_specs(), arguments, ADVICE)
@@ -59,6 +60,8 @@ def run(name: str, arguments: Sequence[str]) -> None:
     if fit := finished.result.get("fit"):
         values = {"mse": fit["mse"], "mae": fit["mae"], **fit.get("effect", {})}
         print("Fit: " + ", ".join(f"{key} {value:.4g}" for key, value in values.items()))
+        if "evidence" in fit:
+            print(f"In the log, {Evidence(*(fit['evidence'][name] for name in Evidence._fields))}.")
     print(f"Saved in {Path(finished.options['out'], *finished.path.parts[-3:])}")
 
 

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from core.datasets.options import Check
+from core.user_model.evidence import Residuals, usual_gap
 from environments.catalogue.dataset import load_catalogue
 from environments.Coat.dataset import Coat
 from environments.KuaishouRec.dataset import KuaiRec
@@ -19,11 +21,15 @@ from util.errors import UserError
 from util.plots import new_figure, save_figure
 from util.text_tables import facts_text
 
+_TAU_GAPS = 5  # the time constant that is looked at, in usual gaps between rows; stage 1 fits its own
+_BINS = 10
+
 
 class Summary(NamedTuple):
     source: Source
     facts: Mapping[str, object]
     distributions: dict[str, np.ndarray]
+    residuals: Residuals | None = None
 
 
 def _catalogue(env: str, folder: str | None) -> Summary:
@@ -32,7 +38,7 @@ def _catalogue(env: str, folder: str | None) -> Summary:
     users, videos = len(catalogue.user_ids), len(catalogue.video_ids)
     distinct = log.without_copies()
     copies = len(log.user) - len(distinct.user)
-    facts = {
+    facts: dict[str, object] = {
         **{"users": users, "videos": videos, "tags": len(catalogue.tag_names), "log rows": len(log.user)},
         "log density (rows / cells)": f"{len(log.user) / users / videos:.2%}",
         "time span": log.time_span or "none",
@@ -52,7 +58,11 @@ def _catalogue(env: str, folder: str | None) -> Summary:
         "log rows a video": np.bincount(log.video),
         "videos a tag": catalogue.tags.sum(0),
     }
-    return Summary(data.source, facts, distributions)
+    if not log.has_times:
+        return Summary(data.source, facts | {"overexposure": "cannot be seen without times"}, distributions)
+    residuals = Residuals(distinct, catalogue.tags, tau := _TAU_GAPS * usual_gap(distinct))
+    facts[f"overexposure, at tau {tau:.3g} s"] = str(residuals.evidence())
+    return Summary(data.source, facts, distributions, residuals)
 
 
 def _taobao(folder: str | None) -> Summary:
@@ -72,6 +82,21 @@ def _taobao(folder: str | None) -> Summary:
     return Summary(data.source, facts, distributions)
 
 
+def _overexposure_figure(source: Source, residuals: Residuals) -> Figure:
+    """Mean feedback in tenths of the rows by exposure, with twice its standard error."""
+    figure, axes = new_figure(1, 1, source.caption, (6.4, 4))
+    for name, exposure, colour in ("the log", residuals.real, "#d55e00"), ("placebo", residuals.placebo, "0.5"):
+        tenths = [rows for rows in np.array_split(exposure.argsort(), _BINS) if len(rows)]
+        x, y = ([values[rows].mean() for rows in tenths] for values in (exposure, residuals.feedback))
+        error = [2 * residuals.feedback[rows].std() / len(rows) ** 0.5 for rows in tenths]
+        axes[0, 0].errorbar(x, y, error, marker="o", markersize=4, capsize=2, color=colour, label=name)
+    axes[0, 0].set(
+        xlabel="recent exposure to the same tags, within user and item", ylabel="feedback, within user and item"
+    )
+    axes[0, 0].legend(frameon=False)
+    return figure
+
+
 def check(options: Check) -> None:
     readers: dict[str, tuple[Mapping[str, tuple[str, ...]], Callable[[str | None], Summary]]] = {
         "kuaishou": (KuaiRec.files, functools.partial(_catalogue, KUAISHOU)),
@@ -87,7 +112,7 @@ def check(options: Check) -> None:
     if not present:
         raise UserError(f"--data {options.data}: it has neither KuaiRec's files, VirtualTaobao's nor Coat's")
     for name in present:
-        source, facts, distributions = readers[name][1](options.data)
+        source, facts, distributions, residuals = readers[name][1](options.data)
         print(f"{name.title()}: {source.caption}, fingerprint {source.fingerprint}")
         print(facts_text(facts))
         figure, axes = new_figure(1, len(distributions), source.caption)
@@ -97,3 +122,9 @@ def check(options: Check) -> None:
         Path(options.out).mkdir(parents=True, exist_ok=True)
         save_figure(figure, path := Path(options.out, f"data-check-{name}.png"))
         print(f"Drew {path}")
+        if residuals:
+            save_figure(
+                _overexposure_figure(source, residuals),
+                path := Path(options.out, f"data-check-{name}-overexposure.png"),
+            )
+            print(f"Drew {path}")

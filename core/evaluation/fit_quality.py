@@ -28,6 +28,8 @@ def _errors(predicted: Tensor, actual: Tensor) -> Stored:
 def _in_catalogue(task: CatalogueTask, model: VideoModel) -> Stored:
     effect, planted = model.effect.summary(), task.data.planted
     result = {"fit": {**_errors(model.matrix, torch.from_numpy(task.data.matrix)), "effect": effect}}
+    if model.evidence:
+        result["fit"]["evidence"] = {**model.evidence._asdict(), "found": model.evidence.found}
     if planted and planted.strength and "tau" in effect and model.options.is_ab:
         result["planted"] = {name: np.round(np.float64(value), 4).tolist() for name, value in vars(planted).items()}
         for name in ("alpha", "beta"):

@@ -23,7 +23,7 @@ from environments.VirtualTaobao.log import PAGE
 from environments.VirtualTaobao.simulator import USER_WIDTH
 from util.compute import reseed
 
-RANDOM, ONE_LIST, GREEDY, MYOPIC, ORACLE = "Random", "One list", "Rule-aware greedy", "Myopic", "Oracle"
+YARDSTICKS = RANDOM, ONE_LIST, GREEDY, MYOPIC, ORACLE = "Random", "One list", "Rule-aware greedy", "Myopic", "Oracle"
 _SMOOTHING = 10  # rows of the log's mean that are added to each video's own
 TAOBAO_EPISODES = 100  # each turn scores a whole pool of actions, so yardsticks play fewer users than the final test
 

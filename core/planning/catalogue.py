@@ -30,6 +30,12 @@ class CatalogueRewardOptions(RewardOptions, CataloguePlan):
         low=0,
         idle=without_overexposure,
     )
+    check_effect: bool = option(
+        True,
+        "auto plans with the fitted effect only if it stands clear of 0 and of its placebo",
+        off="no_check_effect",
+        idle=without_overexposure,
+    )
     is_ab: bool = option(True, "use the fitted alpha and beta", off="no_ab", idle=without_overexposure)
     r_decay: float = option(
         1,
@@ -48,7 +54,8 @@ class CatalogueRewardOptions(RewardOptions, CataloguePlan):
 def planned_exposure(people: Population, options: CatalogueRewardOptions) -> Exposure | None:
     """The intervention, with `auto` settings taken from what stage 1 fitted."""
     fitted = people.model.effect.summary()
-    evident = fitted["mean_exposure"] >= LEAST_EVIDENCE
+    evidence = people.model.evidence if options.check_effect else None
+    evident = fitted["mean_exposure"] >= LEAST_EVIDENCE and (evidence is None or evidence.found)
     tau, weight, floor = options.tau, options.gamma_exposure, 0.0
     if tau is None:
         tau = fitted["tau"] / fitted["turn_seconds"] if evident else SHORT_TAU

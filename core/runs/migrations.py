@@ -73,8 +73,12 @@ def _checkpoint_2(checkpoint: Stored) -> Stored:
 
 
 def _options_3(options: Stored) -> Stored:
-    """Format 3 has limits where format 2 had none."""
-    return options | ({"shortlist_sets": 0} if "lag_gain" in options and options.get("head") == "guided" else {})
+    """What earlier formats always did, where a default, or a named method's, now says otherwise."""
+    added: Stored = {}
+    if "model_name" in options and "force_length" in options:
+        added |= {"new_users": False, "window_size": None, "interest_weight": 1, "shortlist_sets": 0}
+        added |= {"check_effect": False, "embedding_std": 1e-4}
+    return added | options
 
 
 def read_config(folder: RunFolder) -> Stored:

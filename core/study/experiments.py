@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from core.study import successors
+from core.study import frontier, successors
 from core.study.jobs import Cell, Jobs
 from environments.rules import KUAISHOU, TAOBAO
 from environments.sources import DEMO
@@ -64,6 +64,9 @@ def _methods(jobs: Jobs, experiment: str, setting: Setting, recipe: str, seed: i
 def cells(jobs: Jobs, experiment: str, recipe: str, seed: int) -> Iterator[Cell]:
     if experiment in successors.SETTINGS:
         yield from successors.cells(jobs, experiment, recipe, seed)
+        return
+    if experiment == "frontier":
+        yield from frontier.cells(jobs, recipe, seed)
         return
     if experiment == "alpha-beta":
         data = {} if jobs.data(KUAISHOU, {})[1] else {"data": DEMO}  # it needs timestamps

@@ -66,6 +66,7 @@ class Cell:
     job: Job
     sweep: str | None = None  # the file that describes it
     varied: Values = field(default_factory=dict)  # what tells it from the sweep's other rows
+    table: Values = field(default_factory=dict)  # the sweep's `metrics` and `reference`
 
 
 class Jobs:

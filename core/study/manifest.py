@@ -11,7 +11,7 @@ from util.files import Stored, read_json, write_json
 from util.runs import FORMAT_VERSION
 
 MANIFEST = "study.json"
-_NOT_IN_FORMAT_1: Stored = {"quick": False, "sweep": None, "varied": {}, "plugins": [], "code": None}
+_ADDED_LATER: Stored = {"table": {}, "quick": False, "sweep": None, "varied": {}, "plugins": [], "code": None}
 
 
 def read_cells(out: Path) -> list[Stored]:
@@ -20,7 +20,7 @@ def read_cells(out: Path) -> list[Stored]:
     manifest = read_json(out / MANIFEST)
     if manifest["format_version"] > FORMAT_VERSION:
         raise UserError(f"{out} was written by a later release of CIRS; upgrade to open it")
-    return [_NOT_IN_FORMAT_1 | cell for cell in manifest["cells"]]
+    return [_ADDED_LATER | cell for cell in manifest["cells"]]
 
 
 def record(jobs: Jobs, cells: Sequence[Cell], failures: Mapping[Job, str]) -> None:

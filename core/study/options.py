@@ -4,7 +4,7 @@ from util.options import option
 from util.plugins import PluginOptions
 
 PAPERS_OWN = ("main", "exit-rule", "alpha-beta")
-EXPERIMENTS = (*PAPERS_OWN, "coat", "successors")
+EXPERIMENTS = (*PAPERS_OWN, "coat", "successors", "frontier")
 
 
 class StudyOptions(PluginOptions):
@@ -24,6 +24,10 @@ class StudyOptions(PluginOptions):
     taobao_data: str | None = option(None, "the same for Taobao alone")
     kuaishou_data: str | None = option(None, "the same for Kuaishou alone")
     coat_data: str | None = option(None, "the same for Coat alone")
+    env: str = option("KuaishouEnv-v0", "the catalogue that the frontier is drawn on")
+    reference: str | None = option(
+        None, "the row that the others are tested against; auto is a sweep's own, or the first"
+    )
     out: str = option("reproduction", "folder of the runs and the report")
     dry_run: bool = option(False, "print each run's command, and run nothing")
     report_only: bool = option(False, "rebuild the report from the finished runs")

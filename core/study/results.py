@@ -9,24 +9,41 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
-from scipy import stats
 
+from core.registry import BUILT_IN_COLUMNS, DATASETS
 from core.runs.results import score_frame
 from core.study.code import code_version
 from core.study.manifest import MANIFEST, read_cells
+from core.study.statistics import ANY, Range
+from environments.catalogue.data import MAX_REWARD
+from environments.rules import TAOBAO
 from environments.sources import Source
+from environments.VirtualTaobao.simulator import MAX_CLICKS
 from util.errors import UserError
 from util.files import Stored, read_json
 from util.options import Values, shown
 from util.runs import Record, RunFolder
 
+_TIDY = (
+    "experiment",
+    "recipe",
+    "quick",
+    "env",
+    "data",
+    "run",
+    "seed",
+    "beside",
+    "method",
+    "protocol",
+    "metric",
+    "value",
+)
+_SHARES = ("CTR", "CV", "CV_turn", "MCD", "repeat_rate", "diversity", "exposure_gini")
 
-def interval(values: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
-    """The mean over the first axis, and half the width of its 95% Student interval (0 for one value)."""
-    values = np.asarray(values, float)
-    half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values) if len(values) > 1 else 0 * values[0]
-    return values.mean(0), half
+
+def _run_of(folder: RunFolder, result: Stored) -> RunFolder:
+    """A test of another run names it. That run is in this study, wherever that has moved."""
+    return RunFolder(folder.path.parents[1].joinpath(*Path(result["run"]).parts[-3:])) if "run" in result else folder
 
 
 @dataclass
@@ -61,13 +78,7 @@ class Row:
     @property
     def epochs(self) -> list[int]:
         """For how long each seed's model or policy was trained."""
-        return [self._epochs(folder, result) for folder, result in zip(self.folders, self.results, strict=True)]
-
-    @staticmethod
-    def _epochs(folder: RunFolder, result: Stored) -> int:
-        if "run" in result:  # a test of another run, which is in this study wherever that has moved
-            result = read_json(RunFolder(folder.path.parents[1].joinpath(*Path(result["run"]).parts[-3:])).result)
-        return result["epochs"]
+        return [read_json(_run_of(*each).result)["epochs"] for each in zip(self.folders, self.results, strict=True)]
 
     @functools.cached_property
     def records(self) -> list[list[Record]]:
@@ -78,6 +89,29 @@ class Row:
     def final(self, protocol: str, metric: str) -> list[float]:
         tests = (each["yardsticks"][self.yardstick] if self.yardstick else each["test"] for each in self.results)
         return [test[protocol][metric] for test in tests]
+
+    def has(self, protocol: str, metric: str) -> bool:
+        return all(metric in each["test"].get(protocol, ()) for each in self.results)
+
+    @functools.cached_property
+    def options(self) -> Values:
+        """Of the first seed's test."""
+        folder, result = self.folders[0], self.results[0]
+        return read_json(_run_of(folder, result).config)["options"] | result.get("changes", {})
+
+    @property
+    def protocols(self) -> list[str]:
+        """Those that end by the exit rule, the headline first."""
+        headline = getattr(DATASETS.of_kind(None).get(self.options["env"]), "headline", "NX_0")
+        return [name for name in dict.fromkeys((headline, "NX_0", "FB")) if name in self.results[0]["test"]]
+
+    def possible(self, metric: str) -> Range:
+        """The range of a metric. Nothing is known of a plugin's."""
+        turns, top = self.options["max_turn"], MAX_CLICKS if self.options["env"] == TAOBAO else MAX_REWARD
+        if metric.removesuffix("_sample") in _SHARES:
+            return 0, 1
+        known: dict[str, Range] = {"R_tra": (0, turns * top), "len_tra": (1, turns), "ctr": (0, top)}
+        return known.get(metric, (0, np.inf) if metric in BUILT_IN_COLUMNS else ANY)
 
     def curves(self, protocol: str, metric: str) -> np.ndarray:
         """[seeds, epochs]"""
@@ -94,8 +128,9 @@ class Group:
     env: str
     setting: Values
     methods: list[Row]
+    table: Values = field(default_factory=dict)  # a sweep's `metrics` and `reference`
 
-    @property
+    @functools.cached_property
     def rows(self) -> list[Row]:
         return [*self.methods, *self.methods[0].yardsticks()]
 
@@ -131,16 +166,35 @@ class Results(NamedTuple):
         ]
         return pd.concat(frames, ignore_index=True) if frames else pd.DataFrame()
 
+    def tidy(self) -> list[list[str]]:
+        """A row for each run, method, protocol and metric, under a header."""
+        records = [
+            {
+                **{**group.setting, **row.columns, **section._asdict(), "env": group.env, "data": row.source.caption},
+                **{"run": folder.path.name, "seed": seed, "beside": row.method, "method": method},
+                **{"protocol": protocol, "metric": metric, "value": value},
+            }
+            for section, groups in self.sections.items()
+            for group in groups
+            for row in group.methods
+            for folder, result, seed in zip(row.folders, row.results, row.seeds, strict=True)
+            for method, tests in [(row.method, result["test"]), *result["yardsticks"].items()]
+            for protocol, scores in tests.items()
+            for metric, value in scores.items()
+        ]
+        header = list(dict.fromkeys([*_TIDY, *(key for record in records for key in record)]))
+        return [header, *([str(record.get(key, "")) for key in header] for record in records)]
+
 
 def read(out: Path) -> Results:
     if not (cells := read_cells(out)):
         raise UserError(f"{out} holds no study: it has no {MANIFEST}")
     groups: dict[tuple, dict[str, dict[str, RunFolder]]] = defaultdict(lambda: defaultdict(dict))
     results, current = Results(defaultdict(list), set(), {}), functools.cache(code_version)
-    varied = {}
+    varied, asked = {}, {}
     for cell in cells:
         section = Section(cell["experiment"], cell["recipe"], cell["quick"])
-        varied[section, cell["method"]] = cell["varied"]
+        varied[section, cell["method"]], asked[section] = cell["varied"], cell["table"]
         if (folder := RunFolder(out / cell["folder"])).result.exists():
             groups[section, cell["env"], tuple(cell["setting"].items())][cell["method"]][cell["folder"]] = folder
             if cell["code"] != current(tuple(cell["plugins"])):
@@ -151,5 +205,5 @@ def read(out: Path) -> Results:
         rows = [
             Row(method, list(folders.values()), varied=varied[section, method]) for method, folders in methods.items()
         ]
-        results.sections[section].append(Group(env, dict(setting), rows))
+        results.sections[section].append(Group(env, dict(setting), rows, asked[section]))
     return results

@@ -59,7 +59,7 @@ def run_study(study: StudyOptions, verbose: bool) -> Study:
         failures = {str(job.folder): reason for job, reason in failed.items()}
         say(f"The runs took {(time.perf_counter() - began) / 60:.1f} minutes")
     found = results.read(out)
-    page = write_report(out, found)
+    page = write_report(out, found, study.reference)
     say(f"Wrote {page}")
     for section in sorted(found.outdated):
         notice(f"{section.experiment}, {section.recipe} recipe: the code has changed since these runs were made.")

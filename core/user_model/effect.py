@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from core.config.options import TAU_LIMITS, without_overexposure
 from core.registry import Options, option
 from core.user_model.base import Rows
+from core.user_model.evidence import usual_gap
 from environments.catalogue.data import Catalogue, Log
 from environments.overexposure import over_log
 from util.cache import cached_arrays, fingerprint
@@ -52,12 +53,6 @@ def log_exposure(log: Log, tags: np.ndarray, tau: float, order_ties: bool = Fals
 def cached_exposure(log: Log, tags: np.ndarray, tau: float, order_ties: bool = False) -> np.ndarray:
     key = [fingerprint((log.user, log.time, log.video, tags)), float(tau), order_ties]
     return cached_arrays("exposure", key, lambda: {"sum": log_exposure(log, tags, tau, order_ties)[0]})["sum"]
-
-
-def _turn_seconds(log: Log) -> float:
-    """The median gap between a user's consecutive rows."""
-    gaps = np.diff(log.time)[np.diff(log.user) == 0]
-    return float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else 1.0
 
 
 class Effect(nn.Module):
@@ -124,7 +119,7 @@ class Effect(nn.Module):
         elif "sum" in rows:
             return
         if "sum" not in rows:
-            self.turn_seconds.fill_(_turn_seconds(log))
+            self.turn_seconds.fill_(usual_gap(log))
             self.user_rows.copy_(rows["user"].bincount(minlength=len(self.user)))
             self.video_rows.copy_(rows["video"].bincount(minlength=len(self.video)))
         tags, order_ties = self.catalogue.tags, self.options.order_ties

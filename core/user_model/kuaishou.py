@@ -13,6 +13,7 @@ from core.registry import KUAISHOU_MODELS, option
 from core.user_model import networks
 from core.user_model.base import Rows, UserModel
 from core.user_model.effect import Effect, EffectOptions
+from core.user_model.evidence import Evidence, Residuals
 from core.user_model.fields import FieldOptions, Fields
 from core.user_model.negatives import Negatives
 from core.user_model.tastes import Tastes, fit_tastes
@@ -85,6 +86,7 @@ class VideoModel(UserModel[Log]):
     options: Options
     top: Tensor  # the log's largest reward
     tastes: Tastes | None = None  # fitted when training has ended
+    evidence: Evidence | None = None  # for the effect, if one was fitted; found then too
 
     def __init__(self, options: Options, catalogue: Catalogue) -> None:
         super().__init__(options)
@@ -106,15 +108,19 @@ class VideoModel(UserModel[Log]):
         return self.catalogue.plain()
 
     def pack(self) -> Stored:
-        return super().pack() | ({"tastes": self.tastes._asdict()} if self.tastes else {})
+        concluded = {"tastes": self.tastes, "evidence": self.evidence}
+        return super().pack() | {name: each._asdict() for name, each in concluded.items() if each}
 
     def restore(self, packed: Stored) -> None:
         super().restore(packed)
         self.tastes = Tastes(**packed["tastes"]) if "tastes" in packed else None
+        self.evidence = Evidence(**packed["evidence"]) if "evidence" in packed else None
 
     def conclude(self, log: Log) -> None:
         if self.tastes is None:
             self.tastes = fit_tastes(lambda *ids: self.grid(*ids).cpu(), self.effect.of_log, log, self.catalogue)
+        if self.evidence is None and (tau := self.effect.summary().get("tau")):
+            self.evidence = Residuals(log, self.catalogue.tags, tau).evidence()
 
     def learning_rate(self, parameter: str) -> float:
         return self.options.lr if "network" in parameter else self.options.embedding_lr

@@ -44,7 +44,7 @@ def test_generate_and_check(tmp_path, shop, capsys):
     cli.run(["check", "--data", str(tmp_path), "--out", str(tmp_path)])
     printed = " ".join(capsys.readouterr().out.split())
     assert "log rows 10,000" in printed and "pages 10,000" in printed and printed.count("(synthetic)") == 2
-    assert len(list(tmp_path.glob("data-check-*.png"))) == 2
+    assert len(list(tmp_path.glob("data-check-*.png"))) == 3 and "stands clear of 0 and of the placebo" in printed
 
 
 @pytest.fixture

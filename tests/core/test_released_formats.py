@@ -88,10 +88,14 @@ def test_a_released_user_model_can_be_planned_against(project, cls, data, name):
 
 
 def test_a_released_study_reports_the_same(project):
-    rows = [line for line in Path("study/report.md").read_text().splitlines() if line.startswith("| tau")]
+    def rewards():
+        lines = Path("study/report.md").read_text().splitlines()
+        return [[cell.split(" ± ")[0] for cell in line.split(" | ")[:3]] for line in lines if line.startswith("| tau")]
+
+    released = rewards()
     Path("study/report.md").unlink()
     reproduce.run(["--report_only", "--out", "study"])
-    assert len(rows) == 2 and all(row in Path("study/report.md").read_text() for row in rows)
+    assert len(released) == 2 and rewards() == released
 
 
 @FINISHED

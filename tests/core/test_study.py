@@ -43,10 +43,6 @@ def policies(out):
     return sorted(path.parent for path in Path(out).glob("runs/*/CIRS/*/result.json"))
 
 
-def test_interval():
-    assert results.interval([1, 2, 3]) == pytest.approx((2, 4.302653 / 3**0.5))
-
-
 def test_a_sweep_shares_models_skips_what_is_done_and_survives_a_failure(sweep, tmp_path, capsys):
     flags = [*sweep, "--out", str(tmp_path / "study"), "--max_epoch", "1"]
     reproduce.run([*flags, "--dry_run"])
