@@ -92,3 +92,19 @@ def weights_of(folder):
 def same_weights(first, second):
     first, second = weights_of(first), weights_of(second)
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def write_coat(folder):
+    """Made-up data in Coat's files."""
+    rng = np.random.default_rng(0)
+    folder.mkdir()
+    truth = rng.integers(1, 6, (20, 40))
+    np.savetxt(folder / "coat_pseudoGT_ratingM.ascii", truth, "%d")
+    np.savetxt(folder / "train.ascii", truth * (rng.random(truth.shape) < 0.4), "%d")
+    for kind, count, blocks in (("user", 20, ["gender"]), ("item", 40, ["jackettype", "color"])):
+        np.savetxt(
+            folder / f"{kind}_features.ascii", np.hstack([np.eye(6)[rng.integers(6, size=count)] for _ in blocks]), "%d"
+        )
+        (folder / f"{kind}_features_map.txt").write_text(
+            "".join(f"{name}:{each}\n" for name in blocks for each in range(6))
+        )

@@ -50,7 +50,8 @@ class TextSheet:
             return max(named), lines, len(rows[first]), first
 
         scores = {separator: score(separator) for separator in _SEPARATORS}
-        self.separator = max(scores, key=lambda each: scores[each][:2])
+        # In a tie, a few bars are between tags, and many are between columns.
+        self.separator = max(scores, key=lambda each: (*scores[each][:2], each == "|" and scores[each][2] > 3))
         named, _, self.width, self.skip = scores[self.separator]
         self.header = [cell.strip() for cell in self._record(head, self.skip)[0]]
         self.has_header = bool(named) or not any(

@@ -5,6 +5,7 @@ import random
 
 import pytest
 import torch
+from helpers import write_coat
 
 from core import api
 from core.evaluation.metrics import Metric
@@ -15,7 +16,7 @@ from core.policy.trackers import Tracker
 from core.registry import CATALOGUE, EXIT_RULES, LEARNERS, METRICS, REGISTRIES, TRACKERS, WEIGHTS
 from core.runs.contract import BrokenContract
 from environments.exits import ExitRule
-from environments.rules import KUAISHOU, TAOBAO
+from environments.rules import COAT, KUAISHOU, TAOBAO
 from util.errors import UserError
 
 
@@ -28,9 +29,12 @@ def parts():
 
 
 @pytest.mark.parametrize(("registry", "name", "kind"), list(parts()))
-def test_built_in_parts(registry, name, kind, videos, shop, monkeypatch):
+def test_built_in_parts(registry, name, kind, videos, shop, monkeypatch, tmp_path):
     monkeypatch.setattr(search, "_STEPS", 4)  # Taobao's yardsticks are tested elsewhere
     env, data = (TAOBAO, shop) if kind == WEIGHTS else (KUAISHOU, videos)
+    if name == COAT:
+        env, data = COAT, tmp_path / "coat"
+        write_coat(data)
     assert api.check_part(registry, name, env, data=data, max_turn=3) is None
 
 

@@ -5,9 +5,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT
+from helpers import ROOT, write_coat
 
 from core.cli import contract, data, evaluate, reference, reproduce, train
 from core.cli.parts import stored_help
@@ -40,6 +41,7 @@ def workplace(tmp_path, monkeypatch, videos, shop):
         shutil.copytree(source, name)
     for source, name in ((videos, "kuairec-likes"), (videos, "jester"), (shop, "virtualtaobao")):
         Path(name).symlink_to(source)
+    write_coat(Path("coat"))
     log = pd.read_csv(Path(videos, "big_matrix.csv"), nrows=2000)
     ratings = {
         "userId": log.user_id,
@@ -48,6 +50,10 @@ def workplace(tmp_path, monkeypatch, videos, shop):
         "timestamp": log.timestamp,
     }
     pd.DataFrame(ratings).to_csv("ratings.csv", index=False)
+    pd.DataFrame(ratings).sample(frac=0.5, random_state=0).to_csv("random.csv", index=False)
+    log[["user_id", "video_id"]].to_csv("clicks.csv", index=False)
+    pd.DataFrame({"user": range(80), "gender": ["F", "M"] * 40}).to_csv("people.csv", index=False)
+    np.save("truth.npy", np.ones((80, 200)))
     Path("library").mkdir()
     for ours, theirs in (("big_matrix", "loans"), ("small_matrix", "survey")):
         rows = pd.read_csv(Path(videos, f"{ours}.csv"))[["user_id", "video_id", "watch_ratio"]]

@@ -191,3 +191,64 @@ def test_the_reference_cases(reference, tmp_path, monkeypatch, capsys):
                 cli.run(words)
         cli.run([*words, *flags, *["--missing", "-1"] * (case.name == "unrated-minus-one")])
         assert OTHERWISE.get(case.name, CLEAN) in " ".join(capsys.readouterr().out.split()), case.name
+
+
+def _lines(rows, separator, *header):
+    return "\n".join([*header, *(separator.join(map(str, row)) for row in rows)]) + "\n"
+
+
+def distributed(folder):
+    """Made-up files in the layouts of public data: the arguments of `build`, and what it must say of them."""
+    rng = np.random.default_rng(0)
+    rows = [(u, i, rng.integers(1, 6), 881_250_949 + 60 * (20 * u + i)) for u in range(1, 16) for i in range(1, 21)]
+    genres = {item: [WORDS[item % 3], *["Noir"] * (item % 2)] for item in range(1, 21)}
+    flags = [
+        (i, f'"Am\xe9lie", The ({i})', "01-Jan-1995", "", "x", *(int(w in g) for w in WORDS)) for i, g in genres.items()
+    ]
+    with zipfile.ZipFile(folder / "ml-100k.zip", "w") as archive:
+        archive.writestr("ml-100k/u.data", _lines(rows, "\t"))
+        archive.writestr("ml-100k/u.item", _lines(flags, "|").encode("latin-1"))
+    events = [(1000 * t, u, ["view", "addtocart", "transaction"][r % 3], i, "") for u, i, r, t in rows]
+    files = {
+        "ratings.dat": _lines(rows, "::"),
+        "movies.dat": _lines([(i, f"Trek: Part {i}, The", "|".join(g)) for i, g in genres.items()], "::"),
+        "a.inter": _lines(rows, "\t", "user_id:token\titem_id:token\trating:float\ttimestamp:float"),
+        "a.item": _lines(
+            [(i, "A Film", " ".join(g)) for i, g in genres.items()],
+            "\t",
+            "item_id:token\tmovie_title:token_seq\tclass:token_seq",
+        ),
+        "a.user": _lines(
+            [(u, 20 + u, "FM"[u % 2]) for u in range(1, 16)], "\t", "user_id:token\tage:token\tgender:token"
+        ),
+        "books.csv": _lines([(f"B{i:05}", f"A{u}X", float(r), t) for u, i, r, t in rows], ","),
+        "rand.csv": _lines(
+            [(u, i, 19971204, 1500, 1000 * t, r % 2, 0) for u, i, r, t in rows],
+            ",",
+            "user_id,video_id,date,hourmin,time_ms,is_click,is_like",
+        ),
+        "basic.csv": _lines(
+            [(i, 7, f'"{i % 3},9"' if i % 2 else i % 3) for i in genres], ",", "video_id,author_id,tag"
+        ),
+        "events.csv": _lines(events, ",", "timestamp,visitorid,event,itemid,transactionid"),
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    return {
+        "ml-100k.zip/ml-100k/u.data ml-100k.zip/ml-100k/u.item": "tags 4 ",
+        "ratings.dat movies.dat": "tags 4 ",
+        "a.inter a.item --user_features a.user": "tags 4 ",
+        "books.csv --item_column 1": "model-labelled",
+        "rand.csv basic.csv": "feedback 0 to 1",
+        "events.csv --feedback_values view=1 addtocart=3 transaction=5": "feedback 1 to 5",
+    }
+
+
+def test_public_data_goes_in_as_distributed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for number, (arguments, wanted) in enumerate(distributed(tmp_path).items()):
+        cli.run(["build", *arguments.split(), "--out", str(number)])
+        said = " ".join(capsys.readouterr().out.split())
+        assert "users 15 items 20 rows 300 time span 1997-12-04 16:16 to 1997-12-04 21:15" in said and wanted in said
+    with pytest.raises(UserError, match=r"zip archive; name one of its files.*ml-100k/u.data"):
+        cli.run(["build", "ml-100k.zip"])
