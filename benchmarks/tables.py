@@ -12,6 +12,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+from benchmarks import large
 from benchmarks import measurements as measure
 from benchmarks.measurements import Measured
 from environments.rules import KUAISHOU, TAOBAO
@@ -29,6 +30,7 @@ class Benchmark(Options):
 
     taobao_data: str = option("demo", "VirtualTaobao's simulator and a log")
     cuda: int | None = option(None, "train on this GPU", low=0)
+    large: bool = option(False, "in place of the usual tables, time whole commands at KuaiRand's size")
 
 
 def _quietly(function: Callable, *arguments: object) -> Measured:
@@ -177,10 +179,26 @@ class _Bench:
         ]
 
 
+def _large(scratch: Path) -> list[list[str]]:
+    rows = [["Data", "Command", "Cost"]]
+    alone(large.write_inputs, folder := scratch / "large", 27_285, 7583, 1_400_000, 46)
+    for name, line in {"build --matrix": f"{large.BUILD} --matrix truth.npy --first_id 0", **large.STAGES}.items():
+        rows.append(["27,285 x 7,583, 1.4M rows, 46 tags", name, large.command(folder, line)])
+    for tags in (20, 1000):
+        alone(large.write_inputs, folder := scratch / str(tags), 2000, 3000, 400_000, tags)
+        large.command(folder, large.BUILD)
+        for name, line in {"stage 1": large.STAGES["stage 1"], "its test with N = 5": large.TEST}.items():
+            rows.append([f"1,000 x 2,000, {tags:,} tags", name, large.command(folder, line)])
+    return rows
+
+
 def main() -> None:
     options = Benchmark(**flags.parse_or_help(Benchmark, sys.argv[1:], "python -m benchmarks"))
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CIRS_CACHE"] = str(Path(scratch, "cache"))
+        if options.large:
+            print(markdown(_large(Path(scratch))))
+            return
         bench = _Bench(options, Path(scratch))
         print(
             f"{platform.machine()}, {os.cpu_count()} cores, {bench.peak / 1e9:.0f} GFLOP/s in float32 matrix products"

@@ -12,7 +12,7 @@ from util.options import Values, shown
 CIRS = "CIRS"
 AXES = {"MCD": "max_mcd", "CV": "min_cv"}  # each metric's constraint
 _LIMITS = {"max_mcd": (0.6, 0.4, 0.2, 0), "min_cv": (0.25, 0.6, 1)}
-_EPOCHS = 8  # by which the planning reward has settled
+_EPOCHS = 6  # by which the planning reward has settled
 _STATIC: dict[str, tuple[str, tuple[float, ...], Values]] = {
     "MMR": ("rerank_weight", (0.2, 0.4, 0.6, 0.9), {"rerank": "mmr"}),
     "DPP": ("rerank_weight", (0.1, 0.3, 0.6, 0.9), {"rerank": "dpp"}),
