@@ -35,5 +35,6 @@ def run_every_command(environment, recipe, data, operations, **device):
     )
     if in_catalogue and is_tuned:
         train(api.plan, model_name="DORL", satiation=True, **short)
+        api.evaluate(model, rerank="dpp")
         train(api.plan, model_name="ROLeR", **short)
-        train(api.plan, exit_rule="distance", leave_threshold=3, repeats=True, **short)
+        train(api.plan, exit_rule="distance", leave_threshold=3, repeats=True, max_mcd=0.5, min_cv=0.2, **short)

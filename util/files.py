@@ -57,7 +57,7 @@ def open_text(
         with io.TextIOWrapper(_open_bytes(path), codec, errors, newline) as file:
             yield file
     except UnicodeError as error:
-        raise UserError(f"{path} is not {encoding.upper()} text; save it as UTF-8") from error
+        raise UserError(f"{path} is not {encoding.upper()} text; save it in that encoding") from error
     except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
         raise UserError(f"{path} is truncated or damaged: {error}") from error
 

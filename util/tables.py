@@ -43,8 +43,10 @@ class Table:
         self.sheet: TextSheet | TypedSheet
         if isinstance(source, pd.DataFrame):
             self.sheet = TypedSheet(source, f"the {role}")
-        elif (path := Path(source)).is_dir() or re.search(r"\.(parquet|pq|jsonl?(\.gz)?)$", path.name.lower()):
-            self.sheet = TypedSheet(path, str(path))
+        elif not isinstance(source, str | os.PathLike):
+            raise UserError(f"the {role} must be a path or a DataFrame")
+        elif (path := Path(source)).is_dir() or re.search(r"\.(parquet|pq|(nd)?jsonl?(\.gz)?)$", path.name.lower()):
+            self.sheet = TypedSheet(path, str(path), encoding)
         else:
             self.sheet = TextSheet(path, lambda cell: plain_header(cell) in wanted, encoding)
         self.name, self.header, self.has_header = self.sheet.name, self.sheet.header, self.sheet.has_header
@@ -135,6 +137,8 @@ class Table:
 
     def matrix(self, ids: list[int], check_size: Callable[[int, int], None]) -> tuple[list[str], list[str], np.ndarray]:
         """A wide table's row ids, column ids and numbers. Only one with a header has ids: in that place, or first."""
+        if self.has_header and not ids and self.header[0]:
+            raise UserError(f"{self.sheet.place}: a wide matrix with a header needs a column of ids called user_id")
         place, column = (ids or [0])[0] if self.has_header else None, Column([], "number")
         names, blocks = list[str](), list[np.ndarray]()
         for batch in self.batches(list(range(len(self.header)))):
@@ -149,6 +153,8 @@ class Table:
         return names, [name for at, name in enumerate(self.header) if at != place], np.concatenate(blocks)
 
     def title(self, places: list[int]) -> str:
+        if any("\ufffd" in self.header[place] for place in places):
+            raise UserError(f"{self.sheet.place}: the header is in another encoding; give --encoding")
         return " and ".join(self.header[place] if self.has_header else f"column {place + 1}" for place in places)
 
     def error(self, row: int, cause: str) -> UserError:

@@ -5,7 +5,7 @@ of a test log, or half of the log's (user, item) pairs. A tenth of those pairs i
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +54,35 @@ class _Builder:
         )
         self.attributes = inputs.user_attributes()
         self.clicks = {role: "reward" not in each or each["reward"].nunique() == 1 for role, each in rows.items()}
+        if idle := [role for role, each in rows.items() if "reward" in each and not each["reward"].any()]:
+            raise UserError(f"all feedback in the {idle[0]} is 0; if every row is a click, give --feedback_column none")
+        self._compare(rows)
         self.logs = {role: self._numbered(each, self.clicks[role]) for role, each in rows.items()}
         self.label: Stored = {
             "estimated": not self.matrix,
             "clicks": self.clicks["log"],
             "model_labelled": not self.tags,
         }
+
+    def _compare(self, rows: dict[str, pd.DataFrame]) -> None:
+        """The log's ids with those of the other tables, which may be spelled otherwise or be the wrong way round."""
+
+        def among(key: str, names: Iterable[object]) -> int:
+            return int((assembly.indices(rows["log"][key].unique(), assembly.vocabulary(map(str, names))) >= 0).sum())
+
+        if self.attributes is not None:
+            self.facts["log users with attributes"] = among("user", self.attributes.index)
+        if self.matrix or "test_log" in rows:
+            role = "matrix" if self.matrix else "test_log"
+            users, items = self.matrix[:2] if self.matrix else (rows[role][key].unique() for key in ("user", "item"))
+            shared = among("user", users), among("item", items)
+            if not shared[1] or sum(shared) < 0.9 * (among("user", items) + among("item", users)):
+                raise UserError(
+                    f"--{role} has {shared[0]:,} of the log's users and {shared[1]:,} of its items; is it transposed?"
+                )
+            self.facts[f"{role} has, of the log's"] = "{:,} users and {:,} items".format(*shared)
+            if not shared[0]:
+                notice(f"--{role} has none of the log's users, so all of its own are new. Are their ids spelled alike?")
 
     def _numbered(self, rows: pd.DataFrame, clicks: bool) -> Log:
         user, item = (
@@ -101,8 +124,6 @@ class _Builder:
                 assembly.indices(self.matrix.users, self.user_ids),
                 assembly.indices(self.matrix.items, self.item_ids),
             )
-            if not np.isin(items, truth.video).any():
-                raise UserError("--matrix has none of the log's items; its rows must be users, and its columns items")
         users = _commonest(truth.user, options.users or (None if self.matrix else USUAL_USERS), users)
         items = _commonest(truth.video, options.items or (None if self.matrix else USUAL_ITEMS), items)
         assembly.check_matrix_size(len(users), len(items))

@@ -6,6 +6,7 @@ import pandas as pd
 
 from core.datasets.options import Build
 from environments.catalogue.tags import NO, YES
+from util.cells import NOTHING
 from util.errors import UserError
 from util.tables import Table, plain_header
 
@@ -13,7 +14,7 @@ from util.tables import Table, plain_header
 USERS = ("user_id", "user", "uid", "reviewer_id", "visitor_id", "customer_id", "client_id", "member_id")
 ITEMS = (
     "item_id", "movie_id", "video_id", "item", "iid", "photo_id", "product_id", "parent_asin", "asin", "book_id",
-    "isbn", "article_id", "track_id", "song_id", "business_id", "stock_code", "sku",
+    "isbn", "article_id", "track_id", "song_id", "artist_id", "business_id", "stock_code", "sku",
 )  # fmt: skip
 FEEDBACK = (
     "rating", "feedback", "watch_ratio", "reward", "overall", "stars", "score", "book_rating", "is_click", "click",
@@ -25,12 +26,13 @@ TIMES = (
 )  # fmt: skip
 TAGS = ("tags", "genres", "feat", "tag", "genre", "categories", "category", "class", "category_code", "feature_index")
 _EVENTS = ("event", "event_type", "behavior_type", "behavior", "action")  # feedback only with --feedback_values
+INDICES = ("id", "index", "__index_level_0__")  # the last two are what pandas calls an index without a name
 NONE = "none"
 
 
 def wanted_headers(options: Build) -> list[str]:
     given = (value for name, value in vars(options).items() if name.endswith("_column") and value)
-    return [*USERS, *ITEMS, *FEEDBACK, *TIMES, *TAGS, *(name for value in given for name in value.split("+"))]
+    return ["id", *USERS, *ITEMS, *FEEDBACK, *TIMES, *TAGS, *(name for value in given for name in value.split("+"))]
 
 
 def _chosen(table: Table, flag: str, given: str | None, usual: tuple[str, ...], place: int) -> list[int]:
@@ -39,7 +41,8 @@ def _chosen(table: Table, flag: str, given: str | None, usual: tuple[str, ...], 
 
 
 def _numbers(table: Table, place: int) -> pd.Series:
-    return pd.to_numeric(table.sample[place].str.replace(",", "."), errors="coerce")
+    text = table.sample[place].str.lower().replace({"true": "1", "false": "0"})
+    return pd.to_numeric(text[~text.isin(NOTHING)].str.replace(",", "."), errors="coerce")
 
 
 def _time(table: Table, given: str | None) -> list[int]:
@@ -50,7 +53,7 @@ def _time(table: Table, given: str | None) -> list[int]:
     if date and found != date and len(sample := table.sample[found[0]]):
         if sample.str.match(r"\d\d?:\d\d").all():
             return date + found
-        if sample.str.fullmatch(r"\d{1,6}").all():
+        if sample.str.fullmatch(r"\d{1,6}(\.\d*)?").all():
             clock = table.header[found[0]]
             raise UserError(
                 f"{table.name}: {clock} has small numbers, such as {sample.iloc[0]}. If they are the time of day, give"
@@ -75,7 +78,7 @@ def _by_place(table: Table, options: Build, taken: list[int]) -> tuple[list[int]
 def _refuse_unnamed_feedback(table: Table, taken: list[int]) -> None:
     """Ratings under an unknown header must not pass for clicks."""
     for place, name in enumerate(table.header):
-        if place not in taken and name and not re.search(r"id$|^unnamed", plain_header(name)):
+        if place not in taken and name and not re.search(r"id$|^unnamed|^index", plain_header(name)):
             values = _numbers(table, place)
             if values.notna().all() and values.nunique() > 1 and values.abs().max() <= 10:
                 raise UserError(
@@ -106,17 +109,16 @@ def log_columns(table: Table, options: Build) -> dict[str, list[int]]:
     return {"user": user, "item": item, "feedback": feedback, "time": time}
 
 
-def id_column(table: Table, given: str | None, usual: tuple[str, ...]) -> list[int]:
-    """Of a table about items or users. It is called as in the log, or as is usual, or else it is the first."""
+def id_column(table: Table, given: str | None, usual: tuple[str, ...], fix: str) -> list[int]:
+    """Of a table about items or users. It is called as in the log or as is usual; without a header it is the first."""
     named = [given] if given and not given.isdecimal() else []
-    return table.find(*named, *usual, "id") or [0]
+    return table.require(*named, *usual, *INDICES, fix=fix) if table.has_header else [0]
 
 
 def tag_columns(table: Table, options: Build, item: list[int]) -> list[int]:
     """One column of lists, or several of 0s and 1s."""
-    if options.tag_column or table.find(*TAGS):
-        return _chosen(table, "tag_column", options.tag_column, TAGS, 0)
     others = {place: set(table.sample[place]) for place in range(len(table.header)) if place not in item}
-    if len(flags := [place for place, values in others.items() if values and values <= YES | NO]) > 1:
+    flags = [place for place, values in others.items() if values and values <= YES | NO]
+    if len(flags) > 1 and not options.tag_column and set(table.find(*TAGS)) <= set(flags):
         return [place for place, values in others.items() if place in flags or not values]
-    return _chosen(table, "tag_column", None, TAGS, len(table.header))
+    return _chosen(table, "tag_column", options.tag_column, TAGS, len(table.header))

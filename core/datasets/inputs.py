@@ -19,7 +19,20 @@ from util.errors import UserError
 from util.tables import Column, Table
 
 Tags = dict[str, list[str]]  # by item
+_YEAR_1980, _YEAR_2100 = 315_532_800, 4_102_444_800
 _LONG_WIDTH = 4  # a table with more columns than this, and none of items, is a wide matrix
+
+
+def _unread(table: Table, places: list[int]) -> str:
+    names = [name for place, name in enumerate(table.header) if place not in places]
+    return f"; not read: {', '.join(names)[:200]}" if names else ""
+
+
+def _refuse_unlikely_times(table: Table, places: list[int], times: pd.Series) -> None:
+    """Dates in an unknown order of digits, taken for Unix time, land in the 1970s or centuries ahead."""
+    if times.max() > _YEAR_2100 or (times.min() > 1e5 and times.max() < _YEAR_1980):
+        cause = f"{table.title(places)} would be in the year {1970 + times.max() // 31_556_952:.0f}; {cells.FIX}, or %s"
+        raise table.error(int(times.argmax()), cause)
 
 
 @dataclass
@@ -71,11 +84,11 @@ class Inputs:
 
     def log(self, role: str, tags: Tags | None, table: Table | None = None) -> pd.DataFrame:
         """Columns `user`, `item`, `time` and, unless every row is a click, `reward`."""
-        table, options = table or self.table(role), self.options
-        places = columns.log_columns(table, options if role == "log" else self._flags_for(table))
+        table = table or self.table(role)
+        options = self.options if role == "log" else self._flags_for(table)
+        places = columns.log_columns(table, options)
         chosen = ", ".join(f"{key} = {table.title(each) or 'none'}" for key, each in places.items())
-        unread = [name for place, name in enumerate(table.header) if not any(place in each for each in places.values())]
-        self.facts[f"{role} columns"] = chosen + (f"; not read: {', '.join(unread)[:200]}" if unread else "")
+        self.facts[f"{role} columns"] = chosen + _unread(table, [place for each in places.values() for place in each])
         rows = table.read(
             {
                 "user": Column(places["user"], "text"),
@@ -85,6 +98,8 @@ class Inputs:
             }
         )
         self.facts[f"{role} rows read"] = len(rows)
+        if "time" in rows and not options.time_format:
+            _refuse_unlikely_times(table, places["time"], rows["time"])
         if "reward" in rows:
             values = self._words_as_numbers(table, rows["reward"]) if options.feedback_values else rows["reward"]
             try:
@@ -102,14 +117,21 @@ class Inputs:
 
     def _flags_for(self, table: Table) -> Build:
         """A second table need not have every column that the flags name in the log."""
-        named = {name: value for name, value in vars(self.options).items() if name.endswith("_column") and value}
-        return self.options.changed(
-            **{name: None for name, value in named.items() if not table.find(value.split("+")[0])}
-        )
+        changes: dict[str, object] = {}
+        for name, value in vars(self.options).items():
+            if name.endswith("_column") and value not in (None, columns.NONE):
+                is_by_place = value.isdecimal() and table.has_header and table.find(*columns.USERS)
+                changes |= {name: None} if is_by_place or not table.find(value.split("+")[0]) else {}
+        if (
+            table.find(*columns.FEEDBACK)
+            and pd.to_numeric(table.sample[table.find(*columns.FEEDBACK)[0]], "coerce").notna().all()
+        ):
+            changes["feedback_values"] = ()
+        return self.options.changed(**changes)
 
     def _with_tags(self, rows: pd.DataFrame, role: str, tags: Tags, guessed: bool) -> pd.DataFrame:
         def tagged(key: str) -> np.ndarray:
-            return np.array([assembly.plain_id(name) in tags for name in rows[key].cat.categories])[
+            return np.array([assembly.plain_id(name) in tags for name in rows[key].cat.categories], bool)[
                 rows[key].array.codes
             ]
 
@@ -124,12 +146,14 @@ class Inputs:
         if not (options := self.options).tags:
             return None
         table = self.table("tags")
-        item = columns.id_column(table, options.item_column, columns.ITEMS)
-        item = table.require(options.tag_item_column) if options.tag_item_column else item
+        if options.tag_item_column:
+            item = table.require(options.tag_item_column, fix="; check --tag_item_column")
+        else:
+            item = columns.id_column(table, options.item_column, columns.ITEMS, "; name it with --tag_item_column")
         places = columns.tag_columns(table, options, item)
         chosen = table.title(places) if len(places) == 1 else f"{len(places)} columns of 0s and 1s"
-        self.facts["tags columns"] = f"item = {table.title(item)}, tags = {chosen}"
-        return read_tags(table, item, places, options.tag_separator)
+        self.facts["tags columns"] = f"item = {table.title(item)}, tags = {chosen}" + _unread(table, item + places)
+        return read_tags(table, item, places, options.tag_separator, wary=True)
 
     def commonest_tags(self, tags: Tags, items: np.ndarray) -> Tags:
         """The tags of these items, within the limit. One place is kept for the tag of items that have none."""
@@ -147,7 +171,7 @@ class Inputs:
         if not self.options.user_features:
             return None
         table = self.table("user_features")
-        user = columns.id_column(table, self.options.user_column, columns.USERS)
+        user = columns.id_column(table, self.options.user_column, columns.USERS, "; call the users' column user_id")
         named = {table.title([place]).partition(":")[0]: [place] for place in range(len(table.header))}
         others = {name: Column(place, "text") for name, place in named.items() if name and place != user}
         self.facts["user_features columns"] = f"user = {table.title(user)}; {', '.join(others)[:200]}"
@@ -158,22 +182,20 @@ class Inputs:
         ids = [assembly.vocabulary(log[key].unique()) for key in ("user", "item")]
         if any(each.dtype.kind == "U" for each in ids):
             raise UserError("--matrix has no ids, so the log's must be its row and column numbers; give it a header")
-        fits = [
-            first
-            for first in (0, 1)
-            if all(
-                first <= each.min() and each.max() < first + size for each, size in zip(ids, values.shape, strict=True)
-            )
-        ]
-        if (first := self.options.first_id) is None and len(fits) != 1:
+
+        def fits(shape: tuple[int, ...]) -> list[int]:
+            ends = [(each.min(), each.max(), size) for each, size in zip(ids, shape, strict=True)]
+            return [first for first in (0, 1) if all(first <= low and high < first + size for low, high, size in ends)]
+
+        fitting, first = fits(values.shape), self.options.first_id
+        if len(fitting) != 1 if first is None else first not in fitting and (fitting or fits(values.shape[::-1])):
             raise UserError(
                 f"--matrix is {len(values):,} users x {values.shape[1]:,} items without ids, and the log has users"
-                f" {ids[0].min()} to {ids[0].max()} and items {ids[1].min()} to {ids[1].max()}. If its rows are the"
-                " users, say where ids start with --first_id 0 or --first_id 1"
+                f" {ids[0].min()} to {ids[0].max()} and items {ids[1].min()} to {ids[1].max()}. Its rows must be the"
+                " users, and --first_id must say whether ids start at 0 or 1"
             )
-        self.facts["matrix ids"] = (
-            f"rows and columns are numbered from {(first := fits[0] if first is None else first)}"
-        )
+        first = fitting[0] if first is None else first
+        self.facts["matrix ids"] = f"rows and columns are numbered from {first}"
         return Matrix(np.arange(len(values)) + first, np.arange(values.shape[1]) + first, values)
 
     def _array(self) -> np.ndarray | None:
@@ -183,30 +205,29 @@ class Inputs:
                 values = np.load(path, mmap_mode="r", allow_pickle=False)
             except (ValueError, EOFError) as error:
                 raise UserError(f"{path} is truncated, or is not an array of numbers: {error}") from error
+        if isinstance(values, pd.DataFrame) and all(each.equals(pd.RangeIndex(len(each))) for each in values.axes):
+            values = values.to_numpy()  # it has no ids of its own
         if not isinstance(values, np.ndarray):
             return None
         if values.ndim != 2 or values.dtype.kind not in "biuf" or not values.size:
             raise UserError(f"--matrix must be [users, items] numbers, not {values.dtype} {list(values.shape)}")
         assembly.check_matrix_size(*values.shape)
-        return np.array(values, np.float32, order="C")
+        return np.asarray(np.ma.filled(values.astype(np.float32, order="C"), np.nan))
 
     def _is_long(self, table: Table) -> bool:
         named = [name for name in [self.options.item_column] if name and not name.isdecimal()]
         return len(table.header) <= _LONG_WIDTH or bool(table.find(*named, *columns.ITEMS))
 
     def matrix(self, log: pd.DataFrame) -> Matrix:
-        frame = self.frames.get("matrix")
         if (values := self._array()) is not None:
             matrix = self._numbered(values, log)
         elif self._is_long(table := self.table("matrix")):
             if "reward" not in (rows := self.log("matrix", None, table)) or rows.empty:
                 raise UserError(f"{table.name} has no feedback; name its column with --feedback_column")
             return assembly.as_matrix(rows)[0]
-        elif isinstance(frame, pd.DataFrame) and not table.find(*columns.USERS):
-            matrix = Matrix(frame.index, frame.columns, frame.to_numpy(np.float32, copy=True))
         else:
             users, items, values = table.matrix(
-                table.find(*columns.USERS, "__index_level_0__"), assembly.check_matrix_size
+                table.find(*columns.USERS, *columns.INDICES), assembly.check_matrix_size
             )
             matrix = Matrix(users, items, values) if table.has_header else self._numbered(values, log)
         try:

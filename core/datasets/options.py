@@ -5,6 +5,8 @@ import re
 from util.errors import UserError
 from util.options import Options, option
 
+_DIRECTIVES = "YymbBdjaAHIpMSfzZ"
+
 
 class Download(Options):
     """Download a data set, check it and unpack it."""
@@ -62,7 +64,7 @@ class Build(Options):
     tag_column: str | None = option(None, "the same for the tags")
     tag_item_column: str | None = option(None, "the same for the item in the table of tags")
     tag_separator: str | None = option(None, "what stands between tags; auto reads lists, |, commas and semicolons")
-    time_format: str | None = option(None, "spelling of the times, such as '%d/%m/%Y %H:%M'")
+    time_format: str | None = option(None, "spelling of the times, such as '%d/%m/%Y %H:%M'; %s is plain seconds")
     encoding: str = option("utf-8", "of the text files, such as latin-1")
     feedback_values: tuple[str, ...] = option((), "numbers for feedback that is words: view=1 purchase=5")
     missing: tuple[float, ...] = option((), "feedback that means none, such as -1; those rows are left out")
@@ -83,6 +85,11 @@ class Build(Options):
             raise UserError("--matrix and --test_log both give the environment's rewards; choose one")
         if not all(re.fullmatch(r".+=-?\d+(\.\d+)?", each) for each in self.feedback_values):
             raise UserError("--feedback_values takes WORD=NUMBER pairs, such as view=1 purchase=5")
+        directives = re.findall("%(.?)", self.time_format or "")
+        if self.time_format != "%s" and not (
+            len(set(directives)) == len(directives) and set(directives) <= set(_DIRECTIVES)
+        ):
+            raise UserError(f"--time_format takes each of {' '.join('%' + each for each in _DIRECTIVES)} at most once")
         try:
             "".encode(self.encoding)
         except LookupError:

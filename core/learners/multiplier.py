@@ -7,10 +7,12 @@ import torch
 from core.planning.constraints import Bonuses
 from core.policy.actor import Actor, ActorAgent
 from core.policy.guided import GuidedHead
+from core.registry import CATALOGUE, DATASETS
 from environments.catalogue.data import Log
+from environments.catalogue.dataset import Dataset
 from environments.catalogue.dominance import dominant_tags
 from environments.catalogue.world import in_blocks
-from environments.rollout import Protocol, rollout
+from environments.rollout import FREE, Protocol, rollout
 from environments.world import World
 from util.compute import reseed
 
@@ -25,6 +27,7 @@ class Multiplier:
         head = actor.head
         assert isinstance(head, GuidedHead) and head.bonuses is not None
         self.actor, self.head, self.world, self.options = actor, head, world, head.options
+        self.no_repeat = DATASETS.find(self.options.env, CATALOGUE, Dataset).headline != FREE.name
         self.bonuses: Bonuses = head.bonuses
         catalogue = head.reward.people.catalogue
         is_dominant = catalogue.tags @ dominant_tags(log, catalogue.tags, vars(self.options)["top_rate"])
@@ -49,7 +52,7 @@ class Multiplier:
             self.bonuses.set(price, self.users, self.values, self.options)
         agent, whole = (
             ActorAgent(self.actor, greedy=vars(self.options)["is_greedy"]),
-            Protocol("", force_length=self.options.max_turn),
+            Protocol("", self.no_repeat, self.options.max_turn),
         )
         reseed(self.options.seed, "multiplier")  # every trial meets the same simulated feedback
         shown = torch.cat(

@@ -8,7 +8,7 @@ from typing import ClassVar, Generic, cast
 from torch import Tensor
 
 from core.config.options import PlanOptions, RunOptions, without_overexposure
-from core.registry import PLANNING_REWARDS, REWARD_TERMS, Part, option
+from core.registry import DATASETS, PLANNING_REWARDS, REWARD_TERMS, Part, option
 from core.user_model.base import UserModel
 from environments.exits import W
 from environments.world import Reward, SimulatedUsers
@@ -84,5 +84,7 @@ def planning_reward(options: RunOptions, model: UserModel, log: object = None) -
             for name, value in vars(options).items()
             if name in ("env", "max_turn", "new_users", "adapt", "repeats")
         }
+        usual = getattr(DATASETS.of_kind(None).get(options.env), "defaults", {})
+        shared = {name: value for name, value in usual.items() if name == "repeats"} | shared
         options = cls.Options(**shared, **({"tau": 0} if vars(options).get("online") else {}))
     return cls(options if log is not None else options.changed(reward_terms=()), model, log)

@@ -84,7 +84,7 @@ class _ByItem(GuidedSessions):
         self.shown = torch.zeros_like(self.candidates.videos, dtype=torch.bool)
 
     def view(self, turn: int) -> View:
-        prior, novelty = self.head.of_items(self.outlook, self.candidates, self.shown)
+        prior, novelty = self.head.of_items(self.outlook, self.candidates, self.shown, self.head.shortlists.turns)
         prior = prior.masked_fill(self.shown, -torch.inf) if self.no_repeat else prior
         return super().view(turn)._replace(candidates=torch.stack((prior, novelty), 1))
 
@@ -127,9 +127,11 @@ class GuidedHead(Head):
 
         def check(self) -> None:
             if self.repeats and not self.by_item:
-                raise UserError("--repeats needs --by_item: a head that chooses sets of tags never repeats a video")
+                raise UserError(
+                    "a head that chooses sets of tags never repeats a video; give --by_item or --no_repeats"
+                )
             if self.is_constrained and (self.prior != "reward" or (self.repeats and not self.adapt)):
-                raise UserError("--max_mcd and --min_cv need --prior reward, and with --repeats also --adapt")
+                raise UserError("--max_mcd and --min_cv need --prior reward, and either --adapt or --no_repeats")
 
     options: Options
     unit: Tensor  # of the correction and of the softmax's temperature
@@ -187,9 +189,12 @@ class GuidedHead(Head):
         value = outlook.rewards(candidates) if self.options.prior == "reward" else outlook.interest(candidates)
         return value.clamp(min=_LEAST_REWARD).log()
 
-    def of_items(self, outlook: Outlook, candidates: Candidates, shown: Tensor) -> tuple[Tensor, Tensor]:
-        """Each candidate's log prior less what an exit would forfeit, and how much could be learned by trying it."""
-        later_turns = max(0, self.options.max_turn - 1 - outlook.turn)
+    def of_items(self, outlook: Outlook, candidates: Candidates, shown: Tensor, turns: int) -> tuple[Tensor, Tensor]:
+        """Each candidate's log prior less what an exit would forfeit, and how much could be learned by trying it.
+
+        `turns` is how long the session may last.
+        """
+        later_turns = min(turns - 1 - outlook.turn, self.options.max_turn)
         stay = self.risk.log_stay(outlook.recent(self.risk.lags), candidates.videos, outlook.turn)
         return self.log_prior(outlook, candidates) + later_turns * stay, ~shown * (later_turns / self.options.max_turn)
 

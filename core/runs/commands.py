@@ -61,6 +61,12 @@ def plan(model: Folder, *, verbose: bool = False, **flags: object) -> Run:
         raise UserError(f"--{other[0]} names another user model than {folder.path}")
     in_its_out = folder.path.absolute().parent.parent.name == stored["env"]
     out = {"out": folder.path.absolute().parents[2]} if in_its_out else {}
+    # A learner without a user model takes only its data.
+    if (
+        "read_message"
+        not in script_of(stored["env"], PlanOptions.stage).compose({**flags, "env": stored["env"]}).cls.specs
+    ):
+        return _train(stored["env"], PlanOptions.stage, {**out, "data": stored["data"], **flags}, verbose)
     return _train(stored["env"], PlanOptions.stage, {**out, **flags, **named}, verbose, folder)
 
 

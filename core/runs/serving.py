@@ -119,8 +119,9 @@ class _ByModel(Recommender):
             assert isinstance(head, GuidedHead)
             tags = torch.embedding(people.tags, videos).float()
             if head.options.by_item:
+                turns = max(head.options.max_turn, outlook.turn + 1 + head.lags)  # a served session has no known end
                 shown = (videos.unsqueeze(2) == action.unsqueeze(1)).any(2)
-                values = head.item_scores(*head.of_items(outlook, scored, shown))
+                values = head.item_scores(*head.of_items(outlook, scored, shown, turns))
             else:
                 values = head.log_prior(outlook, scored)
             values = values + (tags @ tag_weights.unsqueeze(2)).squeeze(2)

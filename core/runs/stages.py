@@ -122,7 +122,10 @@ class _NoReward:
     memory = 0
 
     def __call__(self, world: World, action: Tensor) -> Tensor:
-        return torch.zeros(len(action), device=action.device)
+        raise UserError(
+            "a learner that plays episodes needs a user model (extend its Options from UserModelChoice), or an option"
+            " `online` that is on, for the true rewards"
+        )
 
 
 class PolicyStage:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from core.planning.constraints import TOLERANCE
 from core.registry import CATALOGUE, DATASETS
 from core.study.jobs import Cell, Jobs
 from core.study.results import Group, Row
@@ -55,12 +56,11 @@ def verdict(group: Group, metric: str) -> str:
     if not len(ours):
         return f"CIRS has no finished run to draw against {metric}."
     best_from_here_on = np.maximum.accumulate(ours[::-1, 1])[::-1]
-    above = [
-        row.method
-        for rows in others.values()
-        for row in rows
-        if _mean(row, "R_tra")
-        > np.interp(sign * _mean(row, metric) - 0.01, ours[:, 0], best_from_here_on, right=-np.inf)
-    ]
+
+    def is_above(row: Row) -> bool:
+        place = sign * _mean(row, metric)
+        return place > ours[-1, 0] + TOLERANCE or _mean(row, "R_tra") > np.interp(place, ours[:, 0], best_from_here_on)
+
+    above = [row.method for rows in others.values() for row in rows if is_above(row)]
     against = f"Against {metric} on {group.source.caption}, CIRS is on or above the other methods' curves"
     return f"{against}, except at {'; '.join(above)}." if above else f"{against} everywhere."

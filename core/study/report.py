@@ -92,7 +92,7 @@ def _frontier(report: Page, groups: Sequence[Group], recipe: str, stem: str) -> 
 def _successors(experiment: str, report: Page, groups: Sequence[Group], recipe: str, stem: str) -> None:
     report.text(
         "A published score is one run, averaged over epochs, of a policy that sees the last 3 turns and never who the"
-        " user is. Our A2C, PPO and REINFORCE have CIRS's head and planning reward."
+        " user is."
     )
     for group in groups:
         setting = next(each for each in successors.SETTINGS[experiment] if each.paper == group.setting["paper"])

@@ -38,10 +38,10 @@ _OURS: dict[str, tuple[str, Values]] = {
     "CIRS": (SEES_USER, {}),
     "CIRS, new users": (SEES_SESSION, {"new_users": True}),
 }
-# Where a paper has a row of this name, so have we. The policy gradients have CIRS's head and planning reward.
+# Where a paper has a row of this name, so have we. Their policy gradients are MBPO with each learner.
 _THEIRS: dict[str, tuple[str, Values]] = {
     ONLINE: (SEES_USER, {"online": True}),
-    **{name: (SEES_SESSION, {"algorithm": name.lower(), "new_users": True}) for name in ("A2C", "PPO", "REINFORCE")},
+    **{name: (SEES_WINDOW, {"model_name": "MBPO", "algorithm": name.lower()}) for name in ("A2C", "PPO", "REINFORCE")},
     **{
         name: (SEES_WINDOW, {"model_name": name})
         for name in ("DORL", "ROLeR", "Intrinsic", "MOPO", "MBPO", "DQN", "C51", "BCQ", "CQL", "CRR", "SQN")

@@ -1,10 +1,13 @@
 """Reading items' tags, however their lists are spelled."""
 
 import ast
+import contextlib
 import json
 import re
 import warnings
 from collections.abc import Collection
+
+import pandas as pd
 
 from environments.catalogue.assembly import plain_id
 from util.cells import NOTHING
@@ -49,40 +52,68 @@ def _numbers_apart(parts: list[str]) -> list[str]:
 
 def _separator(texts: Collection[str], header: str) -> str:
     """A pattern for what separates the tags of lists without brackets. It is the same throughout a column."""
-    present = set("".join(texts))
-    if "|" in present:
-        return r"\|"
-    if {",", ";"} <= present:
-        raise ValueError("is in a column with both commas and semicolons")
-    if present & set(_COMMAS):
-        return f"[{_COMMAS}]"
-    if header.endswith(":token_seq") or present <= set("0123456789 "):
+    bars, commas, spaces = (
+        sum(bool(re.search(marks, text)) for text in texts) for marks in (r"\|", f"[{_COMMAS}]", " ")
+    )
+    if header.endswith(":token_seq") and spaces > 2 * max(bars, commas):
         return r"\s"
-    for mark in " /+>&\n":  # single tags are not combinations of a few words, as lists of them are
-        joined = [text.split(mark) for text in texts if mark in text]
-        if len(joined) > 1 and len({word for words in joined for word in words}) <= max(len(joined), len(texts) // 2):
-            raise ValueError(f"may be several with {mark!r} between them, or one, which '|' keeps whole")
-    return r"\|"
+    if 0 < 2 * bars < commas or (not bars and {",", ";"} <= set("".join(texts))):
+        raise ValueError("is in a column with two kinds of separator")
+    if commas and not bars:
+        return f"[{_COMMAS}]"
+    return r"\s" if set("".join(texts)) <= set("0123456789 ") else r"\|"
 
 
-def read_tags(table: Table, item: list[int], tags: list[int], separator: str | None = None) -> dict[str, list[str]]:
-    """Each item's tags, from one column of lists or several of 0s and 1s. An item may have several rows."""
+def _refuse_unsplit(tags: Collection[str]) -> None:
+    """Single tags are not combinations of a few words, as lists of them are."""
+    for mark in {mark for tag in tags for mark in re.findall(r"[^\w.'-]+", tag)}:
+        joined = [tag.split(mark) for tag in tags if mark in tag]
+        if len(joined) > 1 and len({word for words in joined for word in words if word}) <= max(
+            len(joined), len(tags) // 2
+        ):
+            raise ValueError(f"is in a column that may have {mark!r} between tags ('|' keeps such tags whole)")
+
+
+def _lists(table: Table, place: int, cells: pd.Series, separator: str | None, wary: bool) -> dict[str, list[str]]:
+    """The tags that each distinct cell holds."""
+    listed, text = dict[str, list[str] | None](), ""
+    try:
+        for text in cells.cat.categories:
+            with contextlib.suppress(*[ValueError] * bool(separator)):
+                listed[text] = [] if text.lower() in NOTHING else _listed(text)
+        plain = [each for each in cells.cat.categories if listed.get(each) is None]
+        text = max(plain or cells.cat.categories, key=len, default="")
+        pattern = re.escape(separator) if separator else _separator(plain, table.header[place])
+        lists = {each: re.split(pattern, each) for each in plain}
+        for each, tags in listed.items():
+            if tags is not None:
+                lists[each] = [
+                    part for tag in tags if tag != "nan" for part in (tag.split(separator) if separator else [tag])
+                ]
+        if wary and not separator and not any(len(each) > 1 for each in lists.values()):
+            _refuse_unsplit({tag for each in lists.values() for tag in each})
+    except (ValueError, RecursionError) as error:
+        cause = f"{table.title([place])} {text[:60]!r} {error}; say what separates tags with --tag_separator"
+        raise table.error(int((cells == text).argmax()), cause) from None
+    return {text: [plain_id(tag) for part in parts if (tag := part.strip(" \n'\""))] for text, parts in lists.items()}
+
+
+def read_tags(
+    table: Table, item: list[int], tags: list[int], separator: str | None = None, wary: bool = False
+) -> dict[str, list[str]]:
+    """Each item's tags, from one column of lists or several of 0s and 1s. An item may have several rows.
+
+    If `wary`, tags that look like lists with an unknown separator are refused.
+    """
     rows = table.read({"item": Column(item, "text"), **{str(place): Column([place], "text") for place in tags}})
     found: dict[str, list[str]] = {plain_id(name): [] for name in rows["item"].cat.categories}
     for place in tags:
-        cells, text = rows[str(place)], ""
-        lists: dict[str, list[str] | None] = {yes: [table.title([place])] for yes in YES} if len(tags) > 1 else {}
-        try:
-            for text in cells.cat.categories if len(tags) == 1 else ():
-                lists[text] = [] if text.lower() in NOTHING else None if separator else _listed(text)
-            plain = [each for each, listed in lists.items() if listed is None]
-            text = max(plain, key=len, default="")
-            pattern = re.escape(separator) if separator else _separator(plain, table.header[place])
-        except (ValueError, RecursionError) as error:
-            cause = f"{table.title([place])} {text[:60]!r} {error}; say what separates tags with --tag_separator"
-            raise table.error(int((cells == text).argmax()), cause) from None
-        for text in plain:
-            lists[text] = re.split(pattern, text[1:-1] if text[0] + text[-1] in ("[]", "{}") else text)
+        is_flag = len(tags) > 1
+        lists = (
+            {yes: [table.title([place])] for yes in YES}
+            if is_flag
+            else _lists(table, place, rows[str(place)], separator, wary)
+        )
         for name, text in rows[["item", str(place)]].dropna().drop_duplicates().itertuples(index=False):
-            found[plain_id(name)] += [plain_id(tag) for part in lists.get(text) or () if (tag := part.strip(" \n'\""))]
+            found[plain_id(name)] += lists.get(text, [])
     return found

@@ -63,6 +63,7 @@ def test_from_download_to_serving(coat, tmp_path, monkeypatch, capsys):
     run = api.Run("saved_models/CoatEnv-v0/CIRS/CIRS")
     test, episodes = run.result["test"], np.load(run.path / "episodes.npz")
     assert test["FB"]["R_tra"] > 80 and test["FB"]["repeat_rate"] > 0.2 and test["NX_0"]["repeat_rate"] == 0
+    assert api.evaluate(run, max_turn=60, protocol="FB").len_tra[0] > 55
     assert episodes["FB_user"].tolist() == list(range(290))
     history = list(zip(episodes["FB_action"][5], episodes["FB_reward"][5], strict=True))
     served = api.load(run)

@@ -86,6 +86,12 @@ def test_a_matrix_without_ids_is_never_shifted_by_one(build):
     assert build(inner, tags, matrix=TRUTH, first_id=1).catalogue.env_user_ids[0] == 1
 
 
+def test_a_transposed_matrix_is_refused(build):
+    for matrix, flags in ((pd.DataFrame(TRUTH.T).iloc[::-1], {}), (TRUTH.T, {"first_id": 0})):
+        with pytest.raises(UserError, match=r"transposed|rows must be the users"):
+            build(sampled(0.3), matrix=matrix, **flags)
+
+
 def test_a_matrix_over_the_limit_is_refused(build, monkeypatch):
     monkeypatch.setattr(assembly, "MAX_CELLS", TRUTH.size - 1)
     with pytest.raises(UserError, match="over the limit"):

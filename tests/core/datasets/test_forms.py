@@ -126,7 +126,7 @@ def tags_of(cells, header="tags", **flags):
 PAIRS = [["a", "b"], ["b", "c"], ["c", "a"], ["a"]]
 
 
-@pytest.mark.parametrize("mark", " /+>")
+@pytest.mark.parametrize("mark", [*" /+>:#\t·", "::"])
 def test_an_unknown_separator_is_refused_and_can_be_named(mark):
     cells = list(map(mark.join, PAIRS))
     with pytest.raises(UserError, match="--tag_separator"):
@@ -252,3 +252,44 @@ def test_public_data_goes_in_as_distributed(tmp_path, monkeypatch, capsys):
         assert "users 15 items 20 rows 300 time span 1997-12-04 16:16 to 1997-12-04 21:15" in said and wanted in said
     with pytest.raises(UserError, match=r"zip archive; name one of its files.*ml-100k/u.data"):
         cli.run(["build", "ml-100k.zip"])
+
+
+def rows_of(tmp_path, text, **flags):
+    (tmp_path / "log").write_text(text)
+    return Inputs(Build(log=tmp_path / "log", **flags), {}).log("log", None)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags"),
+    [
+        ("user,item,rating,review\n1,1,5,Overall a good item on time\n2,1,4,stars for this item\n", {}),
+        (
+            "1,1,click,1600000000\n2,1,view,1600000001\n",
+            {"feedback_column": "3", "feedback_values": ["click=2", "view=1"]},
+        ),
+        ("ann,jazz\nbob,jazz\n", {}),
+        ("user,item,click,date\n1,1,True,20200930\n2,1,False,0\n", {}),
+    ],
+)
+def test_two_rows_stay_two_rows(tmp_path, text, flags):
+    assert len(rows_of(tmp_path, text, **flags)) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "is empty"),
+        ('user,item,rating,note\n1,1,5,"a\n1,2,4,b\n\n1,3,3,c, size 12"\n', "line 2: a quote"),
+        ("user,item,rating,date\n1,1,5,25102020\n1,2,4,26102020\n", "in the year 1970.*--time_format"),
+        ("user,item,liked\n1,1,True\n1,2,NA\n1,3,False\n", "--feedback_column 'liked'"),
+    ],
+)
+def test_what_could_be_misread_is_refused(tmp_path, text, message):
+    with pytest.raises(UserError, match=message):
+        rows_of(tmp_path, text)
+
+
+def test_a_row_number_is_not_taken_for_an_id(tmp_path):
+    pd.DataFrame({"film": [1, 2], "genres": ["a", "b"]}).to_csv(tmp_path / "tags")
+    with pytest.raises(UserError, match="--tag_item_column"):
+        Inputs(Build(tags=tmp_path / "tags"), {}).tags()
