@@ -93,6 +93,7 @@ class OnPolicyLearner(Learner):
                 self.multiplier.update(is_first=True)
             self.policy.head.warm_start(self.world)
         self.policy.head.anneal(lr_factor)
+        self.policy.head.explore(lr_factor)
 
     @functools.cached_property
     def multiplier(self) -> Multiplier | None:
@@ -101,6 +102,7 @@ class OnPolicyLearner(Learner):
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         record = super().train_epoch(epoch)
+        self.policy.head.explore(0)
         if self.multiplier:
             self.multiplier.update()
             record["price"] = float(self.multiplier.bonuses.price)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from core.planning.online import MetRewards
 from core.user_model.kuaishou import VideoModel
 from core.user_model.tastes import FACTORS, Tastes
 
@@ -21,6 +22,8 @@ class Population:
 
     With `anonymous`, every user is a stranger. Without `use_tastes`, the user model speaks even for users it never saw.
     """
+
+    met: MetRewards | None = None  # an online policy's
 
     def __init__(self, model: VideoModel, anonymous: bool = False, use_tastes: bool = True) -> None:
         self.model, self.catalogue, self.device = model, model.catalogue, model.device
@@ -70,6 +73,16 @@ class Population:
 
     def in_world(self, user: Tensor, videos: Tensor) -> Tensor:
         """The same for some videos, [episodes, candidates]."""
+        return self._as_met(user, videos, self._in_world(user, videos))
+
+    def anywhere(self, user: Tensor, videos: Tensor) -> Tensor:
+        """The same for any user and video. The model is asked anew."""
+        return self._as_met(user, videos, self._anywhere(user, videos))
+
+    def _as_met(self, user: Tensor, videos: Tensor, guess: Tensor) -> Tensor:
+        return guess if self.met is None else self.met(user, videos, guess)
+
+    def _in_world(self, user: Tensor, videos: Tensor) -> Tensor:
         if not self._knows_any:
             return self._by_factors(user, videos)
         interest = self.model.matrix[user.unsqueeze(1), videos]
@@ -79,8 +92,7 @@ class Population:
             else interest.where(self.known[user].unsqueeze(1), self._by_factors(user, videos))
         )
 
-    def anywhere(self, user: Tensor, videos: Tensor) -> Tensor:
-        """The same for any user and video. The model is asked anew."""
+    def _anywhere(self, user: Tensor, videos: Tensor) -> Tensor:
         if not (known := self.known[user].unsqueeze(1)).any():
             return self._by_factors(user, videos)
         pairs = self.log_user[user].repeat_interleave(videos.shape[1]), self.log_video[videos].flatten()

@@ -91,7 +91,9 @@ class Shortlists:
 
 def shortlists(reward: CatalogueReward, size: int | None, turns: int, most_sets: int = MOST_SETS) -> Shortlists:
     """They are kept with what they were made from, because a policy and the Myopic yardstick usually need the same."""
-    key = str([{**vars(reward.options), "data": None}, len(reward.terms), size, turns, most_sets])
+    key = str(
+        [{**vars(reward.options), "data": None}, len(reward.terms), id(reward.people.met), size, turns, most_sets]
+    )
     made = vars(reward.model).setdefault("shortlists", {}) if reward.bonuses is None else reward.bonuses.shortlists
     if key not in made:
         made[key] = Shortlists(reward, size, turns, most_sets)

@@ -5,9 +5,10 @@ from abc import abstractmethod
 import torch
 from torch import Tensor
 
+from core.config.options import PlanOptions
 from core.policy.distributions import MASKED, Categorical, LinearCategorical
 from core.policy.heads import Head, Sessions, View, orthogonal
-from core.registry import CATALOGUE, HEADS
+from core.registry import CATALOGUE, HEADS, option
 from core.user_model.kuaishou import VideoModel
 
 
@@ -26,8 +27,15 @@ class _Unshown(Sessions):
             self.shown = self.shown.scatter(1, action.unsqueeze(1), True)
 
 
+class MaskOptions(PlanOptions):
+    mask_shown: bool = option(False, "never show a video twice, in training or under any protocol", off="no_mask_shown")
+
+
 class CatalogueHead(Head):
     """A softmax over a score for every video. A subclass needs only `scores`."""
+
+    class Options(Head.Options, MaskOptions):
+        pass
 
     kind = CATALOGUE
     repeats = True  # it may show a video twice, in training and under FB
@@ -41,7 +49,8 @@ class CatalogueHead(Head):
         """[steps, videos]. Acting greedily shows the best-scored video that is allowed."""
 
     def begin(self, user: Tensor, no_repeat: bool) -> Sessions:
-        return _Unshown(user, self.videos if no_repeat or not self.repeats else 0)
+        masked = no_repeat or not self.repeats or vars(self.options).get("mask_shown")
+        return _Unshown(user, self.videos if masked else 0)
 
     def distribution(self, features: Tensor, view: View) -> Categorical:
         scores = self.scores(features, view)

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from core.planning.catalogue import CatalogueReward
 from core.planning.constraints import Bonuses, ConstraintOptions
+from core.planning.online import MetRewards
 from core.planning.outlook import Candidates, Outlook
 from core.planning.reward import PlanningReward
 from core.planning.shortlists import MOST_SETS, shortlists
@@ -112,6 +113,12 @@ class GuidedHead(Head):
             "reward", "what a score starts from: the planning reward, or interest alone", choices=("reward", "interest")
         )
         by_item: bool = option(False, "choose among videos, and learn which pairs make users leave", off="no_by_item")
+        remember: bool = option(
+            True,
+            "with --online, start from the rewards that have been met, and try the pairs that have not",
+            off="no_remember",
+            idle=lambda options: not options.online and "there is no --online",
+        )
         shortlist: int | None = option(
             None,
             "videos a user that are scored, beside one of each set of tags; 0 is all; auto is 256, or 4 a turn",
@@ -144,6 +151,8 @@ class GuidedHead(Head):
         self.log_sharpness = nn.Parameter(torch.zeros(()))
         self.register_buffer("unit", torch.tensor(1.0))
         self.bonuses = Bonuses(len(model.catalogue.video_ids)) if options.is_constrained else None
+        sizes = len(model.catalogue.env_users), len(model.catalogue.env_videos)
+        self.met = MetRewards(*sizes) if options.remember and vars(options).get("online") else None
         if options.by_item:
             self.risk = ExitRisk(len(model.catalogue.env_videos), vars(options).get("num_leave_compute", self.lags))
             self.curiosity = nn.Parameter(torch.zeros(()))
@@ -155,7 +164,7 @@ class GuidedHead(Head):
 
     def connect(self, reward: PlanningReward) -> None:
         assert isinstance(reward, CatalogueReward)
-        self.reward, reward.bonuses = reward, self.bonuses
+        self.reward, reward.bonuses, reward.people.met = reward, self.bonuses, self.met
 
     def expect_turns(self, turns: int) -> None:
         """Shortlists are made when episodes are first played, for serving needs none, and again for longer episodes."""
@@ -184,6 +193,13 @@ class GuidedHead(Head):
     def observe(self, episodes: Episodes) -> None:
         if self.options.by_item:
             self.risk.observe(episodes)
+        if self.met is not None:
+            user = torch.zeros_like(episodes.user) if self.options.new_users else episodes.user
+            self.met.observe(user, episodes.action, episodes.reward, episodes.played)
+
+    def explore(self, share: float) -> None:
+        if self.met is not None:
+            self.met.optimism = share**2 * float(self.reward.model.top)
 
     def log_prior(self, outlook: Outlook, candidates: Candidates) -> Tensor:
         value = outlook.rewards(candidates) if self.options.prior == "reward" else outlook.interest(candidates)

@@ -86,6 +86,9 @@ class Head(nn.Module, Part, ABC):
     def observe(self, episodes: Episodes) -> None:
         """After each collection of training, for what a head learns by counting. It must keep that in buffers."""
 
+    def explore(self, share: float) -> None:
+        """For a head that explores by more than sampling: `lr_factor` before an epoch, and 0 after it, for tests."""
+
     def anneal(self, lr_factor: float) -> None:
         """Before each epoch: `lr_factor` is the share of the first learning rate that is left."""
 

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from core.config.options import CataloguePlan, RunOptions
 from core.policy.actor import Policy, StateNetwork
+from core.policy.catalogue_heads import MaskOptions
 from core.policy.distributions import Categorical
 from core.policy.heads import orthogonal
 from core.registry import option
@@ -53,11 +54,8 @@ class Output(nn.Module):
 class WindowPolicy(Policy):
     """A subclass adds its outputs, and says how they score videos."""
 
-    class Options(StateNetwork.Options, CataloguePlan):
+    class Options(StateNetwork.Options, MaskOptions, CataloguePlan):
         history: int = option(3, "the recent turns that the policy sees", low=1, high=100)
-        mask_shown: bool = option(
-            False, "never show a video twice, under any protocol", off="no_mask_shown", at_test=True
-        )
 
     scores_are_logits = False  # a test that is not greedy samples from their softmax
 

@@ -59,7 +59,9 @@ def verdict(group: Group, metric: str) -> str:
 
     def is_above(row: Row) -> bool:
         place = sign * _mean(row, metric)
-        return place > ours[-1, 0] + TOLERANCE or _mean(row, "R_tra") > np.interp(place, ours[:, 0], best_from_here_on)
+        return bool(
+            place > ours[-1, 0] + TOLERANCE or _mean(row, "R_tra") > np.interp(place, ours[:, 0], best_from_here_on)
+        )
 
     above = [row.method for rows in others.values() for row in rows if is_above(row)]
     against = f"Against {metric} on {group.source.caption}, CIRS is on or above the other methods' curves"

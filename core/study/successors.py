@@ -63,7 +63,9 @@ def cells(jobs: Jobs, experiment: str, recipe: str, seed: int) -> Iterator[Cell]
             if method in _OURS or method in published(setting):
                 # Imitating greedily, they would follow one sequence and lose every user at its first bad step.
                 sampled = {"is_greedy": False} if method in ("CRR", "SQN") and setting.threshold else {}
-                job = jobs.policy(setting.env, run | values | sampled, {})
+                # Trained with repeats, a softmax learns its best item and not the thirty that NX_0 needs.
+                masked = {"mask_shown": True} if sees == SEES_WINDOW and setting.protocol == "NX_0" else {}
+                job = jobs.policy(setting.env, run | values | sampled | masked, {})
                 yield Cell(
                     experiment,
                     recipe,

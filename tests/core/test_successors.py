@@ -189,3 +189,11 @@ def test_every_published_method_that_we_have_gets_a_row(videos):
     assert by_paper["ROLeR"] == {"CIRS", "CIRS, new users", "ROLeR", "GT Reward"} and "MOPO" in by_paper["DORL"]
     cql = next(each.job for each in cells if each.method == "CQL")
     assert cql.needs is None and cql.script.resolve(cql.values).min_q_weight == 0.3
+
+
+def test_online_it_learns_what_the_log_never_showed(shelf):
+    stage = trained(shelf, 0, online=True)
+    stage.task.truth.matrix = stage.task.truth.matrix.index_fill(1, torch.tensor(7), 5)
+    for epoch in (1, 2):
+        stage.train_epoch(epoch)
+    assert Judge(stage.task).play(stage.player())["NX_0"].action[:, 0].unique().tolist() == [7]
