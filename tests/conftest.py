@@ -9,6 +9,7 @@ import torch
 from helpers import KUAISHOU_FIT, KUAISHOU_PLAN, ROOT, TAOBAO_FIT, TAOBAO_PLAN, train
 
 from core.registry import REGISTRIES
+from core.runs import training
 from environments.KuaishouRec import demo as kuaishou_demo
 from environments.VirtualTaobao import demo as taobao_demo
 from util import plugins
@@ -21,6 +22,12 @@ def _own_registries(monkeypatch):
         monkeypatch.setattr(registry, "entries", dict(registry.entries))
     yield
     plugins.LOADED.clear()
+
+
+@pytest.fixture(autouse=True)
+def _no_curves(monkeypatch):
+    """Drawing them would be a good part of every short run. The session's `runs` have them."""
+    monkeypatch.setattr(training, "draw_curves", lambda *_: None)
 
 
 @pytest.fixture(scope="session", autouse=True)

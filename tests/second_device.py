@@ -140,6 +140,7 @@ def main(environment, recipe, data):
     from core.tasks import taobao
 
     search._STEPS, taobao.FINAL_USERS, fit_quality.TAOBAO_ROWS = 4, 8, 100  # every operation is slow here
+    training.draw_curves = lambda *_: None
     training.choose_device = commands.choose_device = lambda *_, **__: DEVICE
     run_every_command(environment, recipe, data, lambda: Remote.operations)
 

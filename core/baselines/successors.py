@@ -103,8 +103,8 @@ class LogEntropy(Part):
 # the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute.
 THEIR_POLICY = {
     "algorithm": "a2c", "head": "plain", "tracker": "average", "window_size": 3, "encoder": "ids", "new_users": True,
-    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.01, "lr_half_life": 20,
-    "batch_size": 256, "epoch": 60,
+    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.005, "lr_half_life": 40,
+    "batch_size": 256, "epoch": 100,
 }  # fmt: skip
 
 
