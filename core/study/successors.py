@@ -32,6 +32,7 @@ SETTINGS = {
         Setting("EasyRL4Rec", KUAISHOU, 9, 1, "FB"),
     ),
 }
+_BY_A2C = ("DORL", "ROLeR", "MOPO", "MBPO")
 ONLINE = "GT Reward"  # what ROLeR's table calls its learner on the true rewards
 SEES_USER, SEES_SESSION, SEES_WINDOW = "the user and the session", "the session", "the last 3 turns"
 _OURS: dict[str, tuple[str, Values]] = {
@@ -64,7 +65,11 @@ def cells(jobs: Jobs, experiment: str, recipe: str, seed: int) -> Iterator[Cell]
                 # Imitating greedily, they would follow one sequence and lose every user at its first bad step.
                 sampled = {"is_greedy": False} if method in ("CRR", "SQN") and setting.threshold else {}
                 # Trained with repeats, a softmax learns its best item and not the thirty that NX_0 needs.
-                masked = {"mask_shown": True} if sees == SEES_WINDOW and setting.protocol == "NX_0" else {}
+                masked: Values = {"mask_shown": True} if sees == SEES_WINDOW and setting.protocol == "NX_0" else {}
+                if (
+                    masked and setting.env == COAT and method in _BY_A2C
+                ):  # nobody leaves, so later rewards are only noise
+                    masked |= {"gamma": 0.3, "lr": 0.003, "epoch": 30}
                 job = jobs.policy(setting.env, run | values | sampled | masked, {})
                 yield Cell(
                     experiment,
