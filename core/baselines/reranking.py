@@ -11,7 +11,7 @@ from core.config.options import CatalogueFit
 from environments.catalogue.world import ByUser, CatalogueWorld
 from environments.rollout import Turn
 
-_CANDIDATES = 500
+_CANDIDATES, _WINDOW = 500, 10
 _RIDGE = 0.05  # videos with the same tags are still not the same video
 
 
@@ -29,10 +29,12 @@ def dpp_novelty(world: CatalogueWorld, recent: Tensor, similarity: Tensor) -> Te
 
 class Reranker:
     def __init__(self, scores: Tensor | ByUser, options: CatalogueFit) -> None:
-        self.scores, self.weight, self.window = scores, options.rerank_weight, options.rerank_window
+        self.scores, self.weight, self.options = scores, options.rerank_weight, options
         self.novelty = {"mmr": mmr_novelty, "dpp": dpp_novelty}[options.rerank]
 
     def begin(self, world: CatalogueWorld, no_repeat: bool) -> None:
+        # A window that can hold every tag would make all videos look alike.
+        self.window = self.options.rerank_window or max(1, min(_WINDOW, len(world.catalogue.tag_names) // 2))
         best, self.videos = self.scores[world.user].topk(min(max(_CANDIDATES, world.rules.max_turn), world.videos))
         self.relevance = (best - best[:, -1:]) / (best[:, :1] - best[:, -1:]).clamp(min=1e-12)
         self.no_repeat, self.used = no_repeat, torch.zeros_like(best)

@@ -154,8 +154,13 @@ class CatalogueFit(CatalogueRun, FitOptions):
     rerank_weight: float = option(
         0.5, "weight of diversity against the score", low=0, high=1, at_test=True, idle=_not_reranked
     )
-    rerank_window: int = option(
-        10, "recent turns that a video should differ from", low=1, high=100, at_test=True, idle=_not_reranked
+    rerank_window: int | None = option(
+        None,
+        "recent turns that a video should differ from; auto is 10, or half the tags if that is fewer",
+        low=1,
+        high=100,
+        at_test=True,
+        idle=_not_reranked,
     )
 
     def check(self) -> None:

@@ -19,6 +19,7 @@ from util.compute import reseed
 _MOST_CELLS = 2**24  # of users x videos; in a larger environment, evenly spread users stand for all
 _LEAST_EPISODES, _MOST_EPISODES = 600, 2000
 _MARGIN, _NEAR = 0.005, 0.002  # it aims so far below the limit, since real feedback differs, and stops so near the aim
+_NEW_USERS_SPREAD = 0.2  # a new user's MCD depends on their feedback, and the margin grows by the error of their mean
 _TRIALS = 8  # at most, after one epoch
 
 
@@ -27,6 +28,7 @@ class Multiplier:
         head = actor.head
         assert isinstance(head, GuidedHead) and head.bonuses is not None
         self.actor, self.head, self.world, self.options = actor, head, world, head.options
+        self.top = float(head.reward.model.top)
         self.no_repeat = DATASETS.find(self.options.env, CATALOGUE, Dataset).headline != FREE.name
         self.bonuses: Bonuses = head.bonuses
         catalogue = head.reward.people.catalogue
@@ -37,6 +39,8 @@ class Multiplier:
         self.users = self._spread(
             users, min(users, max(_MOST_CELLS // self.videos, 4 * self.videos // self.options.max_turn))
         )
+        new_users = int((~head.reward.people.known[:users]).sum())
+        self.margin = _MARGIN + _NEW_USERS_SPREAD * new_users**0.5 / users
         self.players = self._spread(users, min(users * math.ceil(_LEAST_EPISODES / users), _MOST_EPISODES))
         outlook = head.shortlists.begin(self.users, adapt=False)
         everything = torch.arange(self.videos, device=world.device).expand(len(self.users), -1)
@@ -49,7 +53,7 @@ class Multiplier:
         """The policy's MCD beyond the aim, at this price or the present one, in episodes that ignore exits."""
         assert self.options.max_mcd is not None
         if price is not None:
-            self.bonuses.set(price, self.users, self.values, self.options)
+            self.bonuses.set(price, self.users, self.values, self.options, self.top)
         agent, whole = (
             ActorAgent(self.actor, greedy=vars(self.options)["is_greedy"]),
             Protocol("", self.no_repeat, self.options.max_turn),
@@ -58,15 +62,15 @@ class Multiplier:
         shown = torch.cat(
             [rollout(self.world, agent, user, whole).action for user in in_blocks(self.players, self.videos)]
         )
-        return float(self.bonuses.is_dominant[shown].float().mean()) - max(self.options.max_mcd - _MARGIN, 0)
+        return float(self.bonuses.is_dominant[shown].float().mean()) - max(self.options.max_mcd - self.margin, 0)
 
     def update(self, is_first: bool = False) -> None:
         """Steps that grow until the aim is passed, and then interpolation between the nearest prices on either side."""
         if is_first:
-            self.bonuses.set(0, self.users, self.values, self.options)
+            self.bonuses.set(0, self.users, self.values, self.options, self.top)
         if self.options.max_mcd is None:
             return
-        price, excess, highest = float(self.bonuses.price), self._excess(), 2 * float(self.head.reward.model.top)
+        price, excess, highest = float(self.bonuses.price), self._excess(), 2 * self.top
         best = self.values.topk(self.options.max_turn).values
         step = 2 * abs(excess) * max(price, float((best[:, 0] - best[:, -1]).median()), 1e-3 * highest)
         sides: dict[bool, tuple[float, float]] = {}
@@ -81,4 +85,4 @@ class Multiplier:
                 price, step = min(max(price + math.copysign(step, excess), 0), highest), 3 * step
             excess = self._excess(price)
         if excess > _NEAR and False in sides:  # MCD jumps past the aim, so the side that meets it is taken
-            self.bonuses.set(sides[False][0], self.users, self.values, self.options)
+            self.bonuses.set(sides[False][0], self.users, self.values, self.options, self.top)

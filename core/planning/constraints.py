@@ -56,8 +56,8 @@ class Bonuses(nn.Module):
         is_due = is_theirs if shown_before is None else is_theirs & ~shown_before
         return self.price * ~self.is_dominant.take(videos) + self.gift.take(videos) * is_due
 
-    def set(self, price: float, users: Tensor, values: Tensor, options: ConstraintOptions) -> None:
-        """`values` is [users, env videos]: what each would pay those users without any bonus."""
+    def set(self, price: float, users: Tensor, values: Tensor, options: ConstraintOptions, top: float) -> None:
+        """`values` is [users, env videos]: what each would pay those users without any bonus. `top` is the most."""
         self.shortlists.clear()
         self.price.fill_(price)
         if options.min_cv is not None:
@@ -65,7 +65,8 @@ class Bonuses(nn.Module):
             place, video = assign(values.cpu(), math.ceil(options.min_cv * values.shape[1] - 1e-9), options.max_turn)
             place, video = place.to(values.device), video.to(values.device)
             self.owner.fill_(-1)[video] = users[place]
-            self.gift.zero_()[video] = _LEAD * values[place].amax(1) - values[place, video]
+            best = top + price if options.repeats else values[place].amax(1)  # any video may turn out to pay the most
+            self.gift.zero_()[video] = _LEAD * best - values[place, video]
 
 
 def assign(values: Tensor, count: int, turns: int) -> tuple[Tensor, Tensor]:

@@ -73,7 +73,7 @@ SCORES = torch.tensor([[1.0, 0.95, 0.9, 0.6, 0.4, 0.7, 0]])
 
 def reranked(rerank, weight):
     world = CatalogueWorld(catalogue_of(TAGS), rules_of(CatalogueRules), MatrixReward(SCORES))
-    agent = Reranker(SCORES, KUAISHOU_FIT.resolve({"rerank": rerank, "rerank_weight": weight}))
+    agent = Reranker(SCORES, KUAISHOU_FIT.resolve({"rerank": rerank, "rerank_weight": weight, "rerank_window": 5}))
     return rollout(world, agent, torch.zeros(1, dtype=torch.long), Protocol("", True, 5)).action[0].tolist()
 
 

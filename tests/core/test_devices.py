@@ -1,5 +1,6 @@
 """Device placement: simulated everywhere, and real where there is a GPU."""
 
+import os
 import subprocess
 import sys
 
@@ -68,7 +69,9 @@ def test_every_command_runs_on_a_second_device(tmp_path, videos, shop, environme
     """In a process of its own, because the pretence cannot be undone."""
     program = [sys.executable, ROOT / "tests" / "second_device.py", environment, recipe]
     data = videos if environment == "kuaishou" else shop
-    done = subprocess.run([*program, data], cwd=tmp_path, capture_output=True, text=True)
+    done = subprocess.run(
+        [*program, data], cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)}, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
 
 
