@@ -14,6 +14,7 @@ from core.runs.saved import SavedRun
 from core.tasks import CatalogueTask, Task
 from core.user_model.kuaishou import VideoModel
 from core.user_model.taobao import ClickModel
+from environments.catalogue.dominance import dominant_tags
 from environments.rollout import Episodes, Protocol, rollout
 from util.errors import UserError
 from util.plots import literal, new_figure, save_figure
@@ -83,21 +84,29 @@ def draw_bubble(runs: Sequence[tuple[SavedRun, Task]], user: str | None, path: P
     ]
     tags = [catalogue.env_tags[episode.action[0].cpu()] for episode in episodes]
     counts = torch.cat(tags).sum(0)
-    used = counts.argsort(descending=True, stable=True)[: int((counts > 0).sum())]
+    dominant = torch.from_numpy(dominant_tags(first.data.log, catalogue.tags, vars(first.options)["top_rate"]))
+    used = (counts + counts.sum() * dominant * (counts > 0)).argsort(descending=True, stable=True)[
+        : int((counts > 0).sum())
+    ]
     title = f"What user {user} of {first.source.caption} is shown"
     figure, axes = new_figure(1, len(runs), title, (4.8, 1.3 + 0.17 * len(used)))
     for axis, (run, task), episode, shown in zip(axes[0], runs, episodes, tags, strict=True):
         left = _exit_turn(task, episode)
         end = len(shown) if left is None else left + 1
         turn, row = shown[:, used].nonzero().T
-        axis.scatter(turn[turn < end], row[turn < end], marker="s", color="C0", label="shown")
-        axis.scatter(turn[turn >= end], row[turn >= end], marker="s", color="0.78", label="would have come next")
+        in_bubble = shown[:, dominant].any(1)
+        axis.axhspan(-0.5, int(dominant[used].sum()) - 0.5, color="#d55e00", alpha=0.08, lw=0, label="dominant tags")
+        for which, colour, label in (in_bubble, "#d55e00", "a video with one"), (~in_bubble, "#0072b2", "one without"):
+            drawn = which[turn] & (turn < end)
+            axis.scatter(turn[drawn], row[drawn], marker="s", color=colour, label=label)
         if left is not None:
+            axis.scatter(turn[turn >= end], row[turn >= end], marker="s", color="0.78", label="would have come next")
             axis.axvline(left + 0.5, color="C3", label="the user leaves")
         name = " / ".join(dict.fromkeys((run.options.method, run.options.message)))
-        axis.set_title(literal(f"{name}: {end} turns, reward {episode.reward[0, :end].sum():.3g}"), fontsize=10)
+        reward, mcd = episode.reward[0, :end].sum(), in_bubble[:end].float().mean()
+        axis.set_title(literal(f"{name}\n{end} turns, reward {reward:.3g}, MCD {mcd:.2f}"), fontsize=10)
         axis.set_yticks(range(len(used)), [literal(str(tag)) for tag in catalogue.tag_names[used.numpy()]], fontsize=8)
         axis.set(xlabel="turn", ylabel="tag", ylim=(len(used) - 0.5, -0.5))
     legend = {label: mark for axis in axes[0] for mark, label in zip(*axis.get_legend_handles_labels(), strict=True)}
-    figure.legend(legend.values(), legend, loc="outside lower center", ncols=3, frameon=False)
+    figure.legend(legend.values(), legend, loc="outside lower center", ncols=5, frameon=False)
     save_figure(figure, path)
