@@ -150,7 +150,10 @@ class Table:
             except cells.BadCell as bad:
                 raise self.error(before + bad.args[0] % rows, bad.args[1]) from None
             blocks.append(values.reshape(len(batch), rows).T.astype(np.float32))
-        return names, [name for at, name in enumerate(self.header) if at != place], np.concatenate(blocks)
+        header, values = [name for at, name in enumerate(self.header) if at != place], np.concatenate(blocks)
+        if not (self.has_header and header[-1]) and np.isnan(values[:, -1]).all():  # each line ends in a separator
+            header, values = header[:-1], values[:, :-1]
+        return names, header, values
 
     def title(self, places: list[int]) -> str:
         if any("\ufffd" in self.header[place] for place in places):

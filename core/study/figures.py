@@ -34,7 +34,9 @@ def _style(row: Row) -> dict[str, object]:
 
 def _finish(figure: Figure) -> Figure:
     marks = {name: mark for axis in figure.axes for mark, name in zip(*axis.get_legend_handles_labels(), strict=True)}
-    figure.legend(marks.values(), marks, loc="outside lower center", ncols=min(6, int(figure.get_figwidth() / 2)), frameon=False)
+    figure.legend(
+        marks.values(), marks, loc="outside lower center", ncols=min(6, int(figure.get_figwidth() / 2)), frameon=False
+    )
     return figure
 
 

@@ -18,7 +18,7 @@ _QUANTILES = (0.125, 0.25, 0.375, 0.5, 0.625, 0.75, 0.875)
 def _text(values: pd.Series) -> pd.Series:
     """Missing where nothing is said. 7, 7.0 and "7" are the same."""
     text = values.astype("string").str.strip().str.replace(r"^(-?\d+)\.0$", r"\1", regex=True)
-    return text.mask(text.str.lower().isin(["", *NOTHING]))
+    return text.mask(text.str.lower().isin(["", "inf", "-inf", *NOTHING]))
 
 
 def questions_about(table: pd.DataFrame) -> list[str]:
