@@ -100,8 +100,8 @@ class LogEntropy(Part):
 
 
 # The policy of DORL, ROLeR and EasyRL4Rec: a softmax over all items, from the last three turns and no knowledge of who
-# the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute. Three turns
-# do not tell when a user will leave, and A2C collapses if it trusts a critic of them, so it takes whole returns.
+# the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute. Three
+# turns do not tell when a user will leave, and A2C collapses if it trusts a critic of them, so it takes whole returns.
 THEIR_POLICY = {
     "algorithm": "a2c", "head": "plain", "tracker": "average", "window_size": 3, "encoder": "ids", "new_users": True,
     "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.01, "lr_half_life": 30,

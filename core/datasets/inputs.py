@@ -122,18 +122,15 @@ class Inputs:
             if name.endswith("_column") and value not in (None, columns.NONE):
                 is_by_place = value.isdecimal() and table.has_header and table.find(*columns.USERS)
                 changes |= {name: None} if is_by_place or not table.find(value.split("+")[0]) else {}
-        if (
-            table.find(*columns.FEEDBACK)
-            and pd.to_numeric(table.sample[table.find(*columns.FEEDBACK)[0]], "coerce").notna().all()
-        ):
+        feedback = table.find(*columns.FEEDBACK)
+        if feedback and pd.to_numeric(table.sample[feedback[0]], "coerce").notna().all():
             changes["feedback_values"] = ()
         return self.options.changed(**changes)
 
     def _with_tags(self, rows: pd.DataFrame, role: str, tags: Tags, guessed: bool) -> pd.DataFrame:
         def tagged(key: str) -> np.ndarray:
-            return np.array([assembly.plain_id(name) in tags for name in rows[key].cat.categories], bool)[
-                rows[key].array.codes
-            ]
+            names = rows[key].cat.categories
+            return np.array([assembly.plain_id(name) in tags for name in names], bool)[rows[key].array.codes]
 
         if guessed and tagged("user").sum() > tagged("item").sum():
             raise UserError(
@@ -188,7 +185,9 @@ class Inputs:
             return [first for first in (0, 1) if all(first <= low and high < first + size for low, high, size in ends)]
 
         fitting, first = fits(values.shape), self.options.first_id
-        if len(fitting) != 1 if first is None else first not in fitting and (fitting or fits(values.shape[::-1])):
+        # A log may have ids beyond the matrix, so a given start is refused only if another reading fits better.
+        fits_otherwise = first not in fitting and (fitting or fits(values.shape[::-1]))
+        if (first is None and len(fitting) != 1) or (first is not None and fits_otherwise):
             raise UserError(
                 f"--matrix is {len(values):,} users x {values.shape[1]:,} items without ids, and the log has users"
                 f" {ids[0].min()} to {ids[0].max()} and items {ids[1].min()} to {ids[1].max()}. Its rows must be the"
