@@ -100,12 +100,12 @@ class LogEntropy(Part):
 
 
 # The policy of DORL, ROLeR and EasyRL4Rec: a softmax over all items, from the last three turns and no knowledge of who
-# the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute. Three
-# turns do not tell when a user will leave, and A2C collapses if it trusts a critic of them, so it takes whole returns.
+# the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute. Kept
+# large for longer, they make A2C collapse onto a few items in most seeds; as it is, it does in about one of five.
 THEIR_POLICY = {
     "algorithm": "a2c", "head": "plain", "tracker": "average", "window_size": 3, "encoder": "ids", "new_users": True,
-    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.01, "lr_half_life": 30,
-    "batch_size": 256, "epoch": 80, "gae_lambda": 1,
+    "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.01, "lr_half_life": 20,
+    "batch_size": 256, "epoch": 60,
 }  # fmt: skip
 
 

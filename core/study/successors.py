@@ -39,15 +39,29 @@ _OURS: dict[str, tuple[str, Values]] = {
     "CIRS": (SEES_USER, {}),
     "CIRS, new users": (SEES_SESSION, {"new_users": True}),
 }
+_LONGER = {"lr": 0.005, "lr_half_life": 40, "epoch": 100}  # which A2C does not survive
 # Where a paper has a row of this name, so have we. Their policy gradients are MBPO with each learner.
 _THEIRS: dict[str, tuple[str, Values]] = {
     ONLINE: (SEES_USER, {"online": True}),
-    **{name: (SEES_WINDOW, {"model_name": "MBPO", "algorithm": name.lower()}) for name in ("A2C", "PPO", "REINFORCE")},
+    "A2C": (SEES_WINDOW, {"model_name": "MBPO"}),
+    **{name: (SEES_WINDOW, {"model_name": "MBPO", "algorithm": name.lower(), **_LONGER}) for name in ("PPO", "REINFORCE")},
     **{
         name: (SEES_WINDOW, {"model_name": name})
-        for name in ("DORL", "ROLeR", "Intrinsic", "MOPO", "MBPO", "DQN", "C51", "BCQ", "CQL", "CRR", "SQN")
+        for name in (*_BY_A2C, "Intrinsic", "DQN", "C51", "BCQ", "CQL", "CRR", "SQN")
     },
 }
+
+
+def _for_setting(method: str, setting: Setting) -> Values:
+    """What a published method needs in one setting, as chosen on the planning reward."""
+    values: Values = {}
+    if method in ("CRR", "SQN") and setting.threshold:  # greedy, they would lose every user at the same bad step
+        values["is_greedy"] = False
+    if setting.protocol == "NX_0":  # with repeats, a softmax learns its best item and not the thirty that are needed
+        values["mask_shown"] = True
+    if method in _BY_A2C and setting.env == COAT and not setting.threshold:  # later rewards are only noise here
+        values |= {"gamma": 0.3, "lr": 0.003, "lr_half_life": 40, "epoch": 30}
+    return values
 
 
 @functools.cache
@@ -62,15 +76,8 @@ def cells(jobs: Jobs, experiment: str, recipe: str, seed: int) -> Iterator[Cell]
         run = {"recipe": recipe, "seed": seed, "exit_rule": "paper", **rules}
         for method, (sees, values) in (_OURS | _THEIRS).items():
             if method in _OURS or method in published(setting):
-                # Imitating greedily, they would follow one sequence and lose every user at its first bad step.
-                sampled = {"is_greedy": False} if method in ("CRR", "SQN") and setting.threshold else {}
-                # Trained with repeats, a softmax learns its best item and not the thirty that NX_0 needs.
-                masked: Values = {"mask_shown": True} if sees == SEES_WINDOW and setting.protocol == "NX_0" else {}
-                if (
-                    masked and setting.env == COAT and method in _BY_A2C
-                ):  # nobody leaves, so later rewards are only noise
-                    masked |= {"gamma": 0.3, "lr": 0.003, "epoch": 30}
-                job = jobs.policy(setting.env, run | values | sampled | masked, {})
+                more = _for_setting(method, setting) if sees == SEES_WINDOW else {}
+                job = jobs.policy(setting.env, run | values | more, {})
                 yield Cell(
                     experiment,
                     recipe,
