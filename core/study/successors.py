@@ -44,7 +44,10 @@ _LONGER = {"lr": 0.005, "lr_half_life": 40, "epoch": 100}  # which A2C does not 
 _THEIRS: dict[str, tuple[str, Values]] = {
     ONLINE: (SEES_USER, {"online": True}),
     "A2C": (SEES_WINDOW, {"model_name": "MBPO"}),
-    **{name: (SEES_WINDOW, {"model_name": "MBPO", "algorithm": name.lower(), **_LONGER}) for name in ("PPO", "REINFORCE")},
+    **{
+        name: (SEES_WINDOW, {"model_name": "MBPO", "algorithm": name.lower(), **_LONGER})
+        for name in ("PPO", "REINFORCE")
+    },
     **{
         name: (SEES_WINDOW, {"model_name": name})
         for name in (*_BY_A2C, "Intrinsic", "DQN", "C51", "BCQ", "CQL", "CRR", "SQN")
