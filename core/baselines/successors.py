@@ -101,7 +101,7 @@ class LogEntropy(Part):
 
 # The policy of DORL, ROLeR and EasyRL4Rec: a softmax over all items, from the last three turns and no knowledge of who
 # the user is. They take Adam's usual steps of 0.001 for an hour or more; larger ones get there in half a minute. Kept
-# large for longer, they make A2C collapse onto a few items in most seeds; as it is, it does in about one of five.
+# large for longer, they make A2C collapse onto a few items in most seeds; as it is, it does in about one of four.
 THEIR_POLICY = {
     "algorithm": "a2c", "head": "plain", "tracker": "average", "window_size": 3, "encoder": "ids", "new_users": True,
     "adapt": False, "is_greedy": False, "tau": 0, "embedding_std": 1.0, "lr": 0.01, "lr_half_life": 20,

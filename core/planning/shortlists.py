@@ -44,7 +44,7 @@ class Shortlists:
     there is always something else to turn to, each set of tags has its best video there, and none has over a quarter.
     """
 
-    def __init__(self, reward: CatalogueReward, size: int | None, turns: int, most_sets: int) -> None:
+    def __init__(self, reward: CatalogueReward, size: int | None, turns: int, most_sets: int = MOST_SETS) -> None:
         """`size` 0 is every video, and None is the usual. No list runs out within `turns`."""
         people, self.reward, self.turns = reward.people, reward, turns
         self.sets = TagSets(people.catalogue).to(people.device)

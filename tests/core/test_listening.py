@@ -125,8 +125,8 @@ def test_the_heads_prior_is_what_planning_then_pays(runs, flags):
     at_once = shortlists.begin(world.user)
     at_once.record(*(torch.cat(each, 1) for each in zip(*history, strict=True)))
     assert torch.allclose(at_once.rewards(candidates), outlook.rewards(candidates), atol=1e-3)
-    computed = outlook.rewards(candidates._replace(tabulated_sums=None))
-    assert candidates.tabulated_sums and torch.allclose(computed, outlook.rewards(candidates), atol=1e-5)
+    computed = outlook.rewards(candidates._replace(sums_of_sets=None))
+    assert candidates.sums_of_sets and torch.allclose(computed, outlook.rewards(candidates), atol=1e-5)
 
 
 def test_a_shortlist_has_the_best_videos_and_one_of_each_set_of_tags(runs):

@@ -26,17 +26,10 @@ def collect(stage):
     return collection.episodes, collection
 
 
-@pytest.mark.parametrize("name", ["transformer", "gru", "average"])
+@pytest.mark.parametrize("name", TRACKERS.of_kind(None))
 def test_cached_states_equal_whole_episode_states(name):
-    tracker, tokens, cache = (
-        TRACKERS[name](
-            options_of(
-                KUAISHOU_PLAN,
-            )
-        ).requires_grad_(False),
-        torch.randn(5, 9, 32),
-        {},
-    )
+    tracker = TRACKERS[name](options_of(KUAISHOU_PLAN, tracker=name)).requires_grad_(False)
+    tokens, cache = torch.randn(5, 9, 32), {}
     stepped = torch.stack([tracker.step(tokens[:, turn], turn, 9, cache) for turn in range(9)], 1)
     assert stepped == approx(tracker(tokens), abs=1e-4)
 
