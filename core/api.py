@@ -10,19 +10,22 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
+from util.imports import long_lived
 
-from core.datasets.options import Build
-from core.runs.commands import Folder, evaluate, fit, plan
-from core.runs.contract import check_part
-from core.runs.recommender import Recommender
-from core.runs.results import Run
-from core.runs.saved import SavedRun
-from core.runs.serving import Ranker, serve
-from util.plugins import load_plugins
-from util.runs import RunFolder
-from util.tables import TableSource
+with long_lived():
+    import numpy as np
+    import pandas as pd
+
+    from core.datasets.options import Build
+    from core.runs.commands import Folder, evaluate, fit, plan
+    from core.runs.contract import check_part
+    from core.runs.recommender import Recommender
+    from core.runs.results import Run
+    from core.runs.saved import SavedRun
+    from core.runs.serving import Ranker, serve
+    from util.plugins import load_plugins
+    from util.runs import RunFolder
+    from util.tables import TableSource
 
 if TYPE_CHECKING:
     from core.study.running import Study

@@ -7,6 +7,8 @@ import torch
 from core import api
 from core.config.scripts import SCRIPTS
 from core.evaluation.metrics import AllMetrics
+from core.evaluation.yardsticks import with_model, without_model
+from core.planning.reward import planning_reward
 from core.runs.stages import PolicyStage, open_user_model
 from environments.catalogue.data import Catalogue, Log
 from environments.rollout import Episodes
@@ -37,6 +39,10 @@ def stage_of(runs, script, **given):
     """A policy that is ready to train against one of the user models in `runs`."""
     options = script.resolve({"out": runs, "max_turn": 12, "step_per_epoch": 2500, **given})
     return PolicyStage(options, CPU, open_user_model(options, CPU))
+
+
+def yardsticks(task, model):
+    return without_model(task) | with_model(task, planning_reward(task.options, model, task.log))
 
 
 def metrics_of(catalogue, log, **given):

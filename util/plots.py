@@ -4,12 +4,15 @@ import warnings
 from pathlib import Path
 
 import numpy as np
-from matplotlib import font_manager, get_cachedir
-from matplotlib.figure import Figure
-from matplotlib.text import Text
 
 from util.errors import notice
 from util.files import atomic_file
+from util.imports import long_lived
+
+with long_lived():
+    from matplotlib import font_manager, get_cachedir
+    from matplotlib.figure import Figure
+    from matplotlib.text import Text
 
 # Matplotlib takes each character from the first font that has it. These come with Linux, Windows and macOS.
 _CHINESE_FONTS = (

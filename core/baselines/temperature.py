@@ -4,7 +4,6 @@ import functools
 
 import numpy as np
 import torch
-from scipy.optimize import isotonic_regression
 from torch import Tensor
 
 from core.tasks import CatalogueTask
@@ -42,6 +41,8 @@ class Temperatures:
     @functools.cached_property
     def _calibration(self) -> tuple[Tensor, Tensor] | None:
         """The validation rows' scores in order, and the rising curve that fits their rewards best."""
+        from scipy.optimize import isotonic_regression  # slow to import, and policies do not need it
+
         log = self.task.data.log
         rows = split_rows(len(log.user), self.model.options)[0].numpy()
         if not len(rows):

@@ -20,6 +20,10 @@ def _takes_the_best(value: object) -> dict[str, bool]:
     return {"is_softmax": False} if value else {}
 
 
+def _unvalidated(options: Options) -> str | None:
+    return None if vars(options)["validation"] else "there are no validation rows"
+
+
 def _not_reranked(options: Options) -> str | None:
     return "there is no --rerank" if vars(options)["rerank"] == "none" else None
 
@@ -38,7 +42,7 @@ class RunOptions(Machine, Rules):
     resume: bool = option(False, "continue the run of that name, or extend it to a larger --epoch")
     recipe: str = option("tuned", "the set of defaults: ours, or the published one", choices=("tuned", "paper"))
     seed: int = option(2022, "seed of everything random", low=0, at_test=True)
-    epoch: int = option(20, "epochs to train; stage 1 stops earlier when validation does not improve", low=1)
+    epoch: int = option(20, "the most epochs to train", low=1)
     lr: float = option(1e-3, "Adam's learning rate", above=0)
 
     @property
@@ -69,12 +73,8 @@ class FitOptions(RunOptions):
     weight_decay: float = option(0, "decoupled weight decay of the hidden layers", low=0)
     lr_half_life: int = option(500, "steps, or one epoch if longer, in which learning rates halve; 0 is never", low=0)
     validation: float = option(0.05, "share of the log, up to 200,000 rows, that chooses the epoch", low=0, high=0.5)
-    patience: int = option(
-        5,
-        "epochs without a better validation loss before training stops",
-        low=1,
-        idle=lambda options: not options.validation and "there are no validation rows",
-    )
+    patience: int = option(5, "epochs without a lower validation loss before training stops", low=1, idle=_unvalidated)
+    min_delta: float = option(1e-4, "the least relative fall of that loss that counts", low=0, idle=_unvalidated)
     num_trajectory: int = option(200, "episodes watched after each epoch", low=1, high=10_000)
     epsilon: float = option(
         0, "chance of a uniform action at test; 1 is Random", low=0, high=1, at_test=True, implies=_takes_the_best
@@ -98,6 +98,15 @@ class PlanOptions(RunOptions):
         "the method's folder; a named method also sets its defaults",
         registry=METHODS,
         names=lambda name: [name] if name in METHODS.of_kind(None) else [],
+    )
+    epoch: int = option(
+        20, "the most epochs; if it is given, all are trained", low=1, implies=lambda epoch: {"patience": 0}
+    )
+    patience: int = option(
+        0,
+        "epochs without a higher planning return before training stops; 0 is never",
+        low=0,
+        idle=lambda options: vars(options).get("online") and "--online has no planning return",
     )
     algorithm: str = option("ppo", "the learner", registry=LEARNERS)
     gamma: float = option(0.9, "discount", low=0, high=1)

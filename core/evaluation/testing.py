@@ -5,12 +5,16 @@ from pathlib import Path
 
 import numpy as np
 
+from core.baselines.imitation import Imitator
 from core.evaluation.metrics import AllMetrics, Scores
-from core.evaluation.yardsticks import yardsticks
-from core.planning.constraints import verdicts
+from core.evaluation.reuse import Table, reused
+from core.evaluation.yardsticks import TAOBAO_EPISODES, YARDSTICKS, with_model, without_model
+from core.planning.catalogue import CatalogueReward
+from core.planning.constraints import Bonuses, verdicts
+from core.planning.reward import planning_reward
 from core.policy.actor import ActorAgent
 from core.policy.guided import GuidedHead
-from core.tasks import Task
+from core.tasks import TaobaoTask, Task
 from core.user_model.base import UserModel
 from environments.catalogue.world import in_blocks
 from environments.rollout import Agent, Episodes, Protocol, joined, rollout
@@ -51,16 +55,32 @@ class Tester:
     def score(self, player: Player, episodes: int | None = None) -> dict[str, Scores]:
         return self.measure(self.play(player, episodes))
 
+    def _yardsticks(self, model: UserModel | None, bonuses: Bonuses | None) -> Table:
+        """`bonuses` are those of the policy's constraints, which Myopic hears too."""
+        task = self.task
+
+        def scores(agents: dict[str, Agent]) -> Table:
+            episodes = TAOBAO_EPISODES if isinstance(task, TaobaoTask) else None
+            return {name: self.score(always(agent), episodes) for name, agent in agents.items()}
+
+        table = reused(task, None, lambda: scores(without_model(task)))
+        if model and not isinstance(model, Imitator):
+            model.conclude(task.log)
+            reward = planning_reward(task.options, model, task.log)
+            if isinstance(reward, CatalogueReward):
+                reward.bonuses = bonuses
+            table |= reused(task, reward, lambda: scores(with_model(task, reward)))
+        return {name: table[name] for name in YARDSTICKS if name in table}
+
     def final_test(self, player: Player, model: UserModel | None) -> tuple[Stored, Played]:
         """The scores of `result.json`, and the episodes behind them."""
         played, agent = self.play(player), player(self.task.headline)
         head = agent.actor.head if isinstance(agent, ActorAgent) else None
-        agents, episodes = yardsticks(self.task, model, head.bonuses if isinstance(head, GuidedHead) else None)
         result: Stored = {
             "data": vars(self.task.source),
             "offline": not vars(self.task.options).get("online"),
             "test": self.measure(played),
-            "yardsticks": {name: self.score(always(agent), episodes) for name, agent in agents.items()},
+            "yardsticks": self._yardsticks(model, head.bonuses if isinstance(head, GuidedHead) else None),
         }
         if constraints := verdicts(self.task.options, result["test"][self.task.headline.name]):
             result["constraints"] = constraints

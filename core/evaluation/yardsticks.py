@@ -6,15 +6,11 @@ from torch import Tensor
 
 from core.baselines.static import ScoreAgent
 from core.planning.catalogue import CatalogueReward
-from core.planning.constraints import Bonuses
-from core.planning.reward import planning_reward
+from core.planning.reward import PlanningReward
 from core.planning.search import Value, best_of, search_pool
 from core.planning.shortlists import shortlists
 from core.planning.taobao import TaobaoReward
 from core.tasks import CatalogueTask, TaobaoTask, Task
-from core.user_model.base import UserModel
-from core.user_model.kuaishou import VideoModel
-from core.user_model.taobao import ClickModel
 from environments.catalogue.groups import BestOfEachSet, TagSets
 from environments.catalogue.world import ByUser, CatalogueWorld, Exposure
 from environments.rollout import Agent, Turn
@@ -85,26 +81,12 @@ def video_means(task: CatalogueTask) -> Tensor:
     return torch.tensor(means[task.catalogue.env_videos], dtype=torch.float32, device=task.device)
 
 
-def _in_catalogue(task: CatalogueTask, model: UserModel | None, bonuses: Bonuses | None) -> dict[str, Agent]:
-    """Those that use the user model are told of a user as much as the run's policy is."""
-    means = video_means(task).expand(len(task.catalogue.env_users), -1)
-    agents: dict[str, Agent] = {RANDOM: ScoreAgent(means, epsilon=1), ONE_LIST: RuleAwareGreedy(means)}
-    if isinstance(model, VideoModel):
-        model.conclude(task.data.log)
-        reward = planning_reward(task.options, model, task.data.log)
-        assert isinstance(reward, CatalogueReward)
-        reward.bonuses = bonuses
-        agents[GREEDY] = RuleAwareGreedy(ByUser(reward.people.rows) if reward.options.new_users else model.matrix)
-        agents[MYOPIC] = Myopic(reward, max(task.options.max_turn, task.options.force_length))
-    truth = ByUser(lambda user: task.truth.matrix[user].nan_to_num_(0))
-    return {**agents, ORACLE: RuleAwareGreedy(truth, task.truth.satiation)}
+def _pool(task: TaobaoTask, slope: Value, start: Tensor | None = None) -> Tensor:
+    reseed(task.options.seed, "search")
+    return search_pool(task.world(), slope, start)
 
 
-def _on_taobao(task: TaobaoTask, model: UserModel | None) -> dict[str, Agent]:
-    def pool(slope: Value, start: Tensor | None = None) -> Tensor:
-        reseed(task.options.seed, "search")
-        return search_pool(task.world(), slope, start)
-
+def _taobao_oracle(task: TaobaoTask) -> Agent:
     def true_clicks(observation: Tensor, action: Tensor) -> Tensor:
         return task.simulator.expected_clicks(observation[:, :USER_WIDTH], observation[:, PAGE], action)
 
@@ -113,24 +95,34 @@ def _on_taobao(task: TaobaoTask, model: UserModel | None) -> dict[str, Agent]:
         logits = task.simulator.click_logits(observation[:, :USER_WIDTH], observation[:, PAGE], action)
         return 10 * logits.log_softmax(1)[:, -1] / logits.detach().std(1).mean()
 
-    agents: dict[str, Agent] = {RANDOM: WeightAgent(None)}
-    if isinstance(model, ClickModel):
-        reward = planning_reward(task.options, model, task.log)
-        assert isinstance(reward, TaobaoReward)
-        agents[GREEDY] = WeightAgent(best_of(pool(model.interest), model.interest, rule_aware=True))
-        choose = best_of(pool(reward.value, model.anchor), reward.value, rule_aware=True, adjusted=reward.of_pool)
-        agents[MYOPIC] = WeightAgent(choose, memory=reward.memory)
-    return {**agents, ORACLE: WeightAgent(best_of(pool(towards_ten_clicks), true_clicks, rule_aware=True))}
+    return WeightAgent(best_of(_pool(task, towards_ten_clicks), true_clicks, rule_aware=True))
 
 
-def yardsticks(
-    task: Task, model: UserModel | None, bonuses: Bonuses | None = None
-) -> tuple[dict[str, Agent], int | None]:
-    """The agents by name, and how many episodes they play. None is the final test's users.
-
-    `bonuses` are those of the policy's constraints, which Myopic hears too.
-    """
+def without_model(task: Task) -> dict[str, Agent]:
+    """Those that depend on the data and the rules alone."""
     if isinstance(task, TaobaoTask):
-        return _on_taobao(task, model), TAOBAO_EPISODES
+        return {RANDOM: WeightAgent(None), ORACLE: _taobao_oracle(task)}
     assert isinstance(task, CatalogueTask)
-    return _in_catalogue(task, model, bonuses), None
+    means = video_means(task).expand(len(task.catalogue.env_users), -1)
+    truth = ByUser(lambda user: task.truth.matrix[user].nan_to_num_(0))
+    return {
+        RANDOM: ScoreAgent(means, epsilon=1),
+        ONE_LIST: RuleAwareGreedy(means),
+        ORACLE: RuleAwareGreedy(truth, task.truth.satiation),
+    }
+
+
+def with_model(task: Task, reward: PlanningReward) -> dict[str, Agent]:
+    """Those that consult the user model of a planning reward. They are told of a user as much as the policy is."""
+    if isinstance(reward, CatalogueReward):
+        interest = ByUser(reward.people.rows) if reward.options.new_users else reward.model.matrix
+        turns = max(task.options.max_turn, vars(task.options)["force_length"])
+        return {GREEDY: RuleAwareGreedy(interest), MYOPIC: Myopic(reward, turns)}
+    assert isinstance(task, TaobaoTask) and isinstance(reward, TaobaoReward)
+    interest_pool, reward_pool = _pool(task, reward.model.interest), _pool(task, reward.value, reward.anchor)
+    return {
+        GREEDY: WeightAgent(best_of(interest_pool, reward.model.interest, rule_aware=True)),
+        MYOPIC: WeightAgent(
+            best_of(reward_pool, reward.value, rule_aware=True, adjusted=reward.of_pool), memory=reward.memory
+        ),
+    }

@@ -15,6 +15,7 @@ from core.user_model.base import UserModel
 from environments.catalogue.data import Catalogue, Log
 from environments.rollout import Episodes, rollout
 from environments.world import World
+from util.adam import Adam
 from util.errors import UserError
 
 MAX_COLLECTION_BYTES = 4 * 10**9
@@ -72,7 +73,7 @@ class OnPolicyLearner(Learner):
 
     @functools.cached_property
     def optimizers(self) -> Sequence[torch.optim.Optimizer]:
-        return [torch.optim.Adam(self.parameters(), self.options.lr, fused=True)]
+        return [Adam(self.parameters(), self.options.lr)]
 
     def update(self, collection: Collection) -> Losses:
         (optimizer,), records = self.optimizers, []

@@ -18,24 +18,27 @@ from torch import Tensor, nn
 from core.learners.base import Losses
 from core.learners.collection import Collection, Minibatch
 from core.learners.experience import Transitions
+from util.adam import Adam
 from util.files import Stored
+from util.imports import long_lived
 
 # Where Ray is installed, Tianshou imports it for a vector environment that we do not use. That opens a socket.
 _hide_ray = "ray" not in sys.modules
 if _hide_ray:
     sys.modules["ray"] = None  # type: ignore[assignment]
 try:
-    from tianshou.algorithm import A2C, C51, DDPG, DQN, PPO, DiscreteBCQ, DiscreteCQL, Reinforce, algorithm_base
-    from tianshou.algorithm.algorithm_base import Algorithm, LaggedNetworkFullUpdateAlgorithmMixin, OfflineAlgorithm
-    from tianshou.algorithm.imitation.discrete_bcq import DiscreteBCQPolicy
-    from tianshou.algorithm.modelfree.c51 import C51Policy
-    from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
-    from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
-    from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
-    from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
-    from tianshou.algorithm.optim import TorchOptimizerFactory
-    from tianshou.data import ReplayBuffer
-    from tianshou.utils.torch_utils import policy_within_training_step
+    with long_lived():
+        from tianshou.algorithm import A2C, C51, DDPG, DQN, PPO, DiscreteBCQ, DiscreteCQL, Reinforce, algorithm_base
+        from tianshou.algorithm.algorithm_base import Algorithm, LaggedNetworkFullUpdateAlgorithmMixin, OfflineAlgorithm
+        from tianshou.algorithm.imitation.discrete_bcq import DiscreteBCQPolicy
+        from tianshou.algorithm.modelfree.c51 import C51Policy
+        from tianshou.algorithm.modelfree.ddpg import ContinuousDeterministicPolicy
+        from tianshou.algorithm.modelfree.dqn import DiscreteQLearningPolicy
+        from tianshou.algorithm.modelfree.qrdqn import QRDQNPolicy
+        from tianshou.algorithm.modelfree.reinforce import ProbabilisticActorPolicy
+        from tianshou.algorithm.optim import TorchOptimizerFactory
+        from tianshou.data import ReplayBuffer
+        from tianshou.utils.torch_utils import policy_within_training_step
 finally:
     if _hide_ray:
         del sys.modules["ray"]
@@ -52,7 +55,7 @@ algorithm_base.Policy._compile = staticmethod(lambda: None)  # type: ignore[meth
 
 
 def adam(lr: float) -> TorchOptimizerFactory:
-    return TorchOptimizerFactory(torch.optim.Adam, lr=lr, fused=True)
+    return TorchOptimizerFactory(Adam, lr=lr)
 
 
 def optimizers(algorithm: Any) -> list[torch.optim.Optimizer]:

@@ -76,11 +76,12 @@ class CatalogueReward(PlanningReward[CatalogueWorld]):
 
     kind = CATALOGUE
     Options = CatalogueRewardOptions
+    options: CatalogueRewardOptions
+    model: VideoModel
     bonuses: Bonuses | None = None  # those of a policy's constraints
 
     def __init__(self, options: CatalogueRewardOptions, model: VideoModel, log: Log | None = None) -> None:
         super().__init__(options, model, log)
-        self.options, self.model = options, model
         self.people = Population(model, options.new_users, options.adapt)  # what a policy may know
         # Without `adapt`, planning has the model's own users, even if the policy is not told which.
         self.simulated = self.people if options.adapt or not options.new_users else Population(model, use_tastes=False)

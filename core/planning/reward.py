@@ -48,7 +48,7 @@ class PlanningReward(Part, SimulatedUsers, ABC, Generic[W]):
     Options: ClassVar[type[RewardOptions]]
 
     def __init__(self, options: RewardOptions, model: UserModel, log: object) -> None:
-        self.version = options.version
+        self.options, self.model = options, model
         weights = term_weights(options.reward_terms)
         self.terms = [(weight, _term(name, options, model, log)) for name, weight in weights.items()]
         self.memory = max((term.memory for _, term in self.terms), default=0)
@@ -65,7 +65,7 @@ class PlanningReward(Part, SimulatedUsers, ABC, Generic[W]):
         return sum((weight * term(world, action) for weight, term in self.terms), 0.0)
 
     def satisfaction(self, interest: Tensor, exposure: Tensor) -> Tensor:
-        return interest / (1 + exposure) if self.version == "v1" else (interest - exposure).clamp(min=0)
+        return interest / (1 + exposure) if self.options.version == "v1" else (interest - exposure).clamp(min=0)
 
     def __call__(self, world: W, action: Tensor) -> Tensor:
         interest = self.interest(world, action) + self.bonus(world, action)

@@ -9,6 +9,7 @@ from environments.exits import ExitRule
 from environments.VirtualTaobao.agents import uniform_actions
 from environments.VirtualTaobao.simulator import ACTION_WIDTH
 from environments.VirtualTaobao.world import TaobaoWorld
+from util.adam import Adam
 
 Value = Callable[[Tensor, Tensor], Tensor]  # observations [rows, 91] and actions [rows, 27] to expected clicks
 Choice = Callable[[TaobaoWorld], Tensor]
@@ -82,7 +83,7 @@ def search_groups(
             tried = uniform_actions(_TRIED, device)
             start = (2 * tried[value_for_anyone(tried).topk(_KEPT).indices].mean(0)).tanh()
     raw = (start.atanh() + 0.2 * torch.randn(groups, size, ACTION_WIDTH, device=device)).requires_grad_()
-    optimizer = torch.optim.Adam([raw])
+    optimizer = Adam([raw])
     for step in range(steps):
         done = step / steps  # the groups spread out in the first half, and the steps shrink in the last third
         optimizer.param_groups[0]["lr"] = 0.05 * min(1, 3 * (1 - done))

@@ -30,9 +30,12 @@ class TaobaoReward(PlanningReward[TaobaoWorld]):
         pessimism: float = option(0, "0 plans on the ensemble's mean, 1 on its minimum", low=0, high=1)
         caution: float = option(0, "how fast predicted clicks are discounted away from the log's best direction", low=0)
 
+    options: Options
+    model: ClickModel
+
     def __init__(self, options: Options, model: ClickModel, log: TaobaoLog | None = None) -> None:
         super().__init__(options, model, log)
-        self.options, self.model, self.anchor = options, model, model.anchor
+        self.anchor = model.anchor
         if options.tau:
             self.memory = options.max_turn
 

@@ -1,6 +1,7 @@
 """The default head in a catalogue: the planning reward as a prior, and a learned correction."""
 
 import functools
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -140,6 +141,7 @@ class GuidedHead(Head):
             if self.is_constrained and (self.prior != "reward" or (self.repeats and not self.adapt)):
                 raise UserError("--max_mcd and --min_cv need --prior reward, and either --adapt or --no_repeats")
 
+    defaults: ClassVar = {"patience": 3}  # it starts near its best
     options: Options
     unit: Tensor  # of the correction and of the softmax's temperature
 

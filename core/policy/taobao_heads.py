@@ -76,7 +76,7 @@ class CyclicHead(GaussianHead):
     class Options(DistanceOptions, Head.Options):
         noise: float = option(0.03, "first deviation of the training actions; it fades with the learning rate", above=0)
 
-    defaults: ClassVar = {"lr": 6e-4}  # the start is good, and a few large steps would lose users
+    defaults: ClassVar = {"lr": 6e-4, "patience": 3}  # the start is good, and a few large steps would lose users
     options: Options
     phases: Tensor
     period: Tensor  # the length of the cycle, at most N + 1

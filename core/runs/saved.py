@@ -15,6 +15,7 @@ from core.policy.actor import Policy
 from core.registry import LEARNERS, USER_MODELS
 from core.runs import migrations
 from core.runs.provenance import require_plugins, require_same_parts
+from core.runs.stopping import has_converged
 from core.runs.stored_log import StoredLog
 from core.tasks import Task, load_task
 from core.user_model.base import UserModel, unpack
@@ -66,7 +67,9 @@ class SavedRun:
     @property
     def is_trained(self) -> bool:
         stopped = isinstance(self.options, FitOptions) and self.checkpoint["trainer"]["stale"] >= self.options.patience
-        return stopped or self.epochs_done >= self.options.epoch
+        return (
+            stopped or has_converged(self.options, self.checkpoint["records"]) or self.epochs_done >= self.options.epoch
+        )
 
     def unfinished(self) -> UserError:
         as_it_is = f", or end it where it is with --resume --epoch {self.epochs_done}" if self.epochs_done else ""

@@ -17,6 +17,7 @@ from core.runs.curves import draw_curves
 from core.runs.provenance import provenance
 from core.runs.saved import SavedRun
 from core.runs.stages import PolicyStage, Stage, UserModelStage, open_user_model
+from core.runs.stopping import has_converged
 from core.runs.stored_log import save_log
 from util.compute import choose_device, reseed
 from util.errors import UserError
@@ -76,11 +77,15 @@ class _Training:
         test = self.tester.score(self.stage.player(), self.options.watched_episodes)
         return {"epoch": epoch, "time": time.time(), "train": train, "test": test}
 
+    def _is_trained(self) -> bool:
+        stopped = self.stage.finished or has_converged(self.options, self.records)
+        return stopped or len(self.records) >= self.options.epoch
+
     def train(self) -> None:
         self.folder.rewrite_records(self.records)
         headline = self.stage.task.headline.name
         with progress(self.options.epoch, "training", initial=len(self.records), unit="epoch") as bar:
-            while len(self.records) < self.options.epoch and not self.stage.finished:
+            while not self._is_trained():
                 self.records.append(self._epoch(len(self.records) + 1))
                 self.save()
                 self.folder.append_record(self.records[-1])
@@ -150,7 +155,8 @@ def train(script: Script, given: Given, say: Callable[[str], object], user_model
         say(f"{options.env} on {source.caption}; recipe {options.recipe}; {device}")
         stage.task.world().warn_of_idle_rule()
         if resumed:
-            if folder.result.exists() and options.epoch == resumed.options.epoch:
+            same_length = all(vars(options)[name] == vars(resumed.options)[name] for name in ("epoch", "patience"))
+            if folder.result.exists() and same_length:
                 return folder
             folder.result.unlink(missing_ok=True)
         else:

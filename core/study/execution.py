@@ -89,7 +89,7 @@ def _local(study: StudyOptions) -> Iterator[Submit]:
         devices.put(gpus[slot % len(gpus)] if gpus else None)
     # A fork server imports the libraries once, rather than for some seconds in every run.
     context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-    context.set_forkserver_preload([__name__, "core.learners.tianshou", "util.plots", "torch._dynamo"])
+    context.set_forkserver_preload([__name__, "core.learners.tianshou", "util.plots"])
     lifeline, our_end = context.Pipe(duplex=False)
 
     def run(job: Job) -> str | None:

@@ -114,8 +114,9 @@ class Row:
         return known.get(metric, (0, np.inf) if metric in BUILT_IN_COLUMNS else ANY)
 
     def curves(self, protocol: str, metric: str) -> np.ndarray:
-        """[seeds, epochs]"""
-        return np.array([[record["test"][protocol][metric] for record in seed] for seed in self.records])
+        """[seeds, epochs]. A seed that stopped before the others stays at its last score."""
+        curves = [[record["test"][protocol][metric] for record in seed] for seed in self.records]
+        return np.array([np.pad(curve, (0, max(map(len, curves)) - len(curve)), "edge") for curve in curves])
 
     def yardsticks(self) -> list["Row"]:
         return [Row(name, self.folders, name) for name in self.results[0]["yardsticks"]]

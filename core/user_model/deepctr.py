@@ -1,16 +1,15 @@
 """The only place that imports deepctr-torch.
 
-Importing it starts a thread that asks PyPI for a newer version, with no timeout. A stand-in for the one submodule
-that does so keeps every run off the network.
+Only its layers are used. The package's own start-up would also import its models, which takes a second, and start a
+thread that asks PyPI for a newer version, with no timeout. So the package is registered without running that.
 """
 
+import importlib.util
 import sys
-import types
 
-_stand_in = types.ModuleType("deepctr_torch.utils")
-vars(_stand_in)["check_version"] = lambda version: None
-sys.modules.setdefault(_stand_in.__name__, _stand_in)
+if "deepctr_torch" not in sys.modules and (_spec := importlib.util.find_spec("deepctr_torch")):
+    sys.modules[_spec.name] = importlib.util.module_from_spec(_spec)
 
-from deepctr_torch.layers import CIN, DNN, CrossNet, InteractingLayer  # noqa: E402
+from deepctr_torch.layers import CIN, DNN, CrossNet, InteractingLayer
 
 __all__ = ["CIN", "DNN", "CrossNet", "InteractingLayer"]

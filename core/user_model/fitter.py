@@ -8,13 +8,13 @@ from torch import Tensor
 
 from core.config.options import FitOptions
 from core.user_model.base import L, Rows, UserModel, unpack
+from util.adam import Adam
 from util.compute import stream
 from util.files import Stored
 from util.progress import progress
 from util.tensors import load_weights
 
 MAX_VALIDATION_ROWS = 200_000
-_LEAST_GAIN = 1e-4  # relative; a smaller one is kept, but does not renew the patience
 
 
 def split_rows(count: int, options: FitOptions) -> tuple[Tensor, Tensor]:
@@ -38,9 +38,8 @@ class Fitter(Generic[L]):
         for name, parameter in model.named_parameters():
             decay = self.options.weight_decay if name.endswith(".weight") else 0
             groups[model.learning_rate(name), decay].append(parameter)
-        self.optimizer = torch.optim.AdamW(
-            [{"params": each, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()],
-            fused=True,
+        self.optimizer = Adam(
+            [{"params": each, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()]
         )
         self.parameters = list(model.parameters())
         self.steps, self.stale, self.best_loss = 0, 0, float("inf")
@@ -89,7 +88,7 @@ class Fitter(Generic[L]):
             self.best = unpack(self.model.pack(), self.model.device)
             return {}
         loss = float(self.model.eval().validation_loss(self._batch(self.validation)))
-        self.stale = 0 if loss + _LEAST_GAIN * abs(loss) < self.best_loss else self.stale + 1
+        self.stale = 0 if loss + self.options.min_delta * abs(loss) < self.best_loss else self.stale + 1
         if loss < self.best_loss:
             self.best_loss, self.best = loss, unpack(self.model.pack(), self.model.device)
         return {"validation_loss": loss}

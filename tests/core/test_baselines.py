@@ -16,6 +16,7 @@ from helpers import (
     rules_of,
     stage_of,
     step_through,
+    yardsticks,
 )
 from pytest import approx
 
@@ -24,7 +25,7 @@ from core.baselines.static import ScoreAgent, StaticPlayer
 from core.baselines.successors import GaussianEnsemble, LogEntropy, LowVariance
 from core.evaluation.testing import Tester as Examiner
 from core.evaluation.testing import always
-from core.evaluation.yardsticks import RuleAwareGreedy, yardsticks
+from core.evaluation.yardsticks import RuleAwareGreedy
 from core.runs.saved import SavedRun
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue.dominance import dominant_tags, liked
@@ -137,7 +138,7 @@ def test_yardsticks_keep_users_and_rank_as_they_should(runs, name):
     run = SavedRun(RunFolder(runs / name / "UserModel1"))
     task = run.task({})
     scores = {
-        name: Examiner(task).score(always(agent), 50)["FB"] for name, agent in yardsticks(task, run.model)[0].items()
+        name: Examiner(task).score(always(agent), 50)["FB"] for name, agent in yardsticks(task, run.model).items()
     }
     random, greedy, oracle = (scores[name] for name in ("Random", "Rule-aware greedy", "Oracle"))
     assert greedy["len_tra"] == oracle["len_tra"] == 12 and 2 * random["R_tra"] < greedy["R_tra"] < oracle["R_tra"]

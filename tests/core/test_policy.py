@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from helpers import KUAISHOU_PLAN, TAOBAO_PLAN, catalogue_of, options_of, stage_of
+from helpers import KUAISHOU_PLAN, TAOBAO_PLAN, catalogue_of, options_of, stage_of, yardsticks
 from pytest import approx
 
 from core import api
 from core.evaluation.testing import Tester as Examiner
 from core.evaluation.testing import always
-from core.evaluation.yardsticks import yardsticks
 from core.learners.tianshou import Buffer
 from core.planning.catalogue import planned_exposure
 from core.policy import packing
@@ -187,7 +186,7 @@ def test_policies_learn(runs, cls, given, share):
     Overexposure in the prior would keep most users by itself, so it is off: only learning can keep them.
     """
     stage = stage_of(runs, cls, **given)
-    examiner, agents = Examiner(stage.task), yardsticks(stage.task, stage.model)[0]
+    examiner, agents = Examiner(stage.task), yardsticks(stage.task, stage.model)
     yardstick = always(agents.get("Rule-aware greedy") or agents["Oracle"])
     bar = share * examiner.score(yardstick, 100)[stage.task.headline.name]["R_tra"]
     before = examiner.score(stage.player(), 100)["FB"]["R_tra"]
