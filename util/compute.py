@@ -41,6 +41,8 @@ def choose_device(cuda: int | None, *, cpu: bool = False, threads: int | None = 
     if threads:
         torch.set_num_threads(threads)
     torch.set_flush_denormal(True)  # weights that L2 shrinks towards 0 would otherwise slow every product
+    # Once it has freed so large a block, glibc keeps smaller ones for reuse, rather than fetch new pages at every step.
+    torch.empty(31 * 2**20, dtype=torch.uint8)
     if cuda is None or cpu or not has_usable_gpu():
         return torch.device("cpu")
     check_gpu(cuda)

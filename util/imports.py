@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def long_lived() -> Iterator[None]:
-    """What is imported here stays until the end. So the garbage collector need not search it: now, later, or at exit."""
+    """What is imported here stays until the end. So the garbage collector need never search it, even at exit."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:

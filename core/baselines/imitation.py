@@ -20,7 +20,8 @@ class Imitator(UserModel[TaobaoLog]):
         tau: float = option(0, "an imitator has no overexposure", choices=(0,))
         ensemble: int = option(1, "an imitator is one network", choices=(1,))
 
-    defaults: ClassVar[dict[str, object]] = {"tau": 0, "ensemble": 1}
+    defaults: ClassVar[dict[str, object]] = {"tau": 0, "ensemble": 1, "lr": 1e-3}
+    defaults_when: ClassVar = {("recipe", "tuned"): {"lr": 5e-3}}
 
     def prepare(self, log: TaobaoLog) -> Rows:
         return self.columns(observation=log.observation, action=log.action, clicks=log.clicks)
@@ -36,7 +37,10 @@ class MLPPolicy(Imitator):
     class Options(Imitator.Options, ExpertOptions):
         pass
 
-    defaults: ClassVar = {**Imitator.defaults, "dnn": (256, 256), "lr": 1e-3}
+    defaults: ClassVar = {
+        **Imitator.defaults,
+        "dnn": (256, 256),
+    }
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -55,7 +59,10 @@ class MLPPolicy(Imitator):
 class Supervised(Imitator):
     """VirtualTaobao's supervised example. Loss: c |a' - a|^2 / 27."""
 
-    defaults: ClassVar = {**Imitator.defaults, "dnn": (128, 256), "lr": 1e-3}
+    defaults: ClassVar = {
+        **Imitator.defaults,
+        "dnn": (128, 256),
+    }
 
     def __init__(self, options: Imitator.Options) -> None:
         super().__init__(options)

@@ -20,10 +20,6 @@ def _takes_the_best(value: object) -> dict[str, bool]:
     return {"is_softmax": False} if value else {}
 
 
-def _unvalidated(options: Options) -> str | None:
-    return None if vars(options)["validation"] else "there are no validation rows"
-
-
 def _not_reranked(options: Options) -> str | None:
     return "there is no --rerank" if vars(options)["rerank"] == "none" else None
 
@@ -71,10 +67,18 @@ class FitOptions(RunOptions):
     batch_size: int | None = option(None, "log rows a step; auto is 1% of the log, from 256 to 16,384", low=1)
     l2_reg_dnn: float = option(0, "weight of the squares of all parameters in the loss", low=0)
     weight_decay: float = option(0, "decoupled weight decay of the hidden layers", low=0)
-    lr_half_life: int = option(500, "steps, or one epoch if longer, in which learning rates halve; 0 is never", low=0)
+    epoch: int = option(20, "the most epochs; giving it turns --final_lr off", low=1, implies=lambda _: {"final_lr": 0})
+    lr_half_life: int = option(200, "steps, or one epoch if longer, in which learning rates halve; 0 is never", low=0)
+    final_lr: float = option(
+        0.08, "training stops when learning rates are down to this share of the first", low=0, high=1
+    )
     validation: float = option(0.05, "share of the log, up to 200,000 rows, that chooses the epoch", low=0, high=0.5)
-    patience: int = option(5, "epochs without a lower validation loss before training stops", low=1, idle=_unvalidated)
-    min_delta: float = option(1e-4, "the least relative fall of that loss that counts", low=0, idle=_unvalidated)
+    patience: int = option(
+        5,
+        "epochs without a better validation loss before training stops",
+        low=1,
+        idle=lambda options: not options.validation and "there are no validation rows",
+    )
     num_trajectory: int = option(200, "episodes watched after each epoch", low=1, high=10_000)
     epsilon: float = option(
         0, "chance of a uniform action at test; 1 is Random", low=0, high=1, at_test=True, implies=_takes_the_best
@@ -99,9 +103,7 @@ class PlanOptions(RunOptions):
         registry=METHODS,
         names=lambda name: [name] if name in METHODS.of_kind(None) else [],
     )
-    epoch: int = option(
-        20, "the most epochs; if it is given, all are trained", low=1, implies=lambda epoch: {"patience": 0}
-    )
+    epoch: int = option(20, "the most epochs; giving it turns --patience off", low=1, implies=lambda _: {"patience": 0})
     patience: int = option(
         0,
         "epochs without a higher planning return before training stops; 0 is never",

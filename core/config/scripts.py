@@ -39,7 +39,7 @@ class Script:
     def compose(self, given: Given) -> Composed:
         """The parts and values that `given` leads to. Options that none of the parts reads are let through."""
         recipe = TUNED[self.own] | (PAPER[self.own] if given.get("recipe") == "paper" else {})
-        return self.schema.compose({"env": self.env, **recipe}, given)
+        return self.schema.compose({"env": self.env, "recipe": "tuned", **recipe}, given)
 
     def resolve(self, given: Given, stored: Given | None = None) -> RunOptions:
         """The options of a new run, or those of a saved one with some changes."""

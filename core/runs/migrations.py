@@ -78,8 +78,6 @@ def _options_3(options: Stored) -> Stored:
     if "model_name" in options and "force_length" in options:
         added |= {"new_users": False, "window_size": None, "interest_weight": 1, "shortlist_sets": 0}
         added |= {"check_effect": False, "remember": False, "mask_shown": False, "embedding_std": 1e-4}
-    if "patience" in options:
-        added["min_delta"] = 1e-4
     return added | options
 
 

@@ -19,6 +19,7 @@ from core.runs.stopping import has_converged
 from core.runs.stored_log import StoredLog
 from core.tasks import Task, load_task
 from core.user_model.base import UserModel, unpack
+from core.user_model.fitter import has_stopped
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue.data import Catalogue, Log
 from environments.sources import DEMO
@@ -66,10 +67,12 @@ class SavedRun:
 
     @property
     def is_trained(self) -> bool:
-        stopped = isinstance(self.options, FitOptions) and self.checkpoint["trainer"]["stale"] >= self.options.patience
-        return (
-            stopped or has_converged(self.options, self.checkpoint["records"]) or self.epochs_done >= self.options.epoch
-        )
+        trainer = self.checkpoint["trainer"]
+        if isinstance(self.options, FitOptions):
+            stopped = has_stopped(self.options, trainer["stale"], trainer["optimizer"]["param_groups"][0])
+        else:
+            stopped = has_converged(self.options, self.checkpoint["records"])
+        return stopped or self.epochs_done >= self.options.epoch
 
     def unfinished(self) -> UserError:
         as_it_is = f", or end it where it is with --resume --epoch {self.epochs_done}" if self.epochs_done else ""

@@ -30,6 +30,7 @@ from util.tensors import save_tensors
 
 _PACKAGES = ("cirs", "torch", "tianshou", "deepctr_torch", "gymnasium", "numpy")
 _MAY_CHANGE = ("resume", "epoch", "out", "data", *Machine.specs)  # on resuming
+_LENGTH = ("epoch", "patience", "final_lr")  # giving the first changes another
 
 
 def _versions() -> dict[str, str]:
@@ -155,7 +156,7 @@ def train(script: Script, given: Given, say: Callable[[str], object], user_model
         say(f"{options.env} on {source.caption}; recipe {options.recipe}; {device}")
         stage.task.world().warn_of_idle_rule()
         if resumed:
-            same_length = all(vars(options)[name] == vars(resumed.options)[name] for name in ("epoch", "patience"))
+            same_length = all(vars(options).get(name) == vars(resumed.options).get(name) for name in _LENGTH)
             if folder.result.exists() and same_length:
                 return folder
             folder.result.unlink(missing_ok=True)

@@ -15,6 +15,7 @@ from util.progress import progress
 from util.tensors import load_weights
 
 MAX_VALIDATION_ROWS = 200_000
+_LEAST_GAIN = 1e-4  # relative; a smaller one is kept, but does not renew the patience
 
 
 def split_rows(count: int, options: FitOptions) -> tuple[Tensor, Tensor]:
@@ -22,6 +23,11 @@ def split_rows(count: int, options: FitOptions) -> tuple[Tensor, Tensor]:
     held_out = min(int(count * options.validation), MAX_VALIDATION_ROWS)
     order = torch.randperm(count, dtype=torch.int32, generator=stream(options.seed, "validation"))
     return order[:held_out], order[held_out:]
+
+
+def has_stopped(options: FitOptions, stale: int, group: Stored) -> bool:
+    """Validation has not improved for long, or the steps of this group of the optimiser are too small to matter."""
+    return stale >= options.patience or group["lr"] < options.final_lr * group["first_lr"]
 
 
 class Fitter(Generic[L]):
@@ -39,7 +45,7 @@ class Fitter(Generic[L]):
             decay = self.options.weight_decay if name.endswith(".weight") else 0
             groups[model.learning_rate(name), decay].append(parameter)
         self.optimizer = Adam(
-            [{"params": each, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()]
+            [{"params": each, "lr": lr, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()]
         )
         self.parameters = list(model.parameters())
         self.steps, self.stale, self.best_loss = 0, 0, float("inf")
@@ -47,7 +53,7 @@ class Fitter(Generic[L]):
 
     @property
     def finished(self) -> bool:
-        return self.stale >= self.options.patience
+        return has_stopped(self.options, self.stale, self.optimizer.param_groups[0])
 
     def _batch(self, rows: Tensor) -> Rows:
         batch = {name: column.index_select(0, rows) for name, column in self.rows.items()}
@@ -88,7 +94,7 @@ class Fitter(Generic[L]):
             self.best = unpack(self.model.pack(), self.model.device)
             return {}
         loss = float(self.model.eval().validation_loss(self._batch(self.validation)))
-        self.stale = 0 if loss + self.options.min_delta * abs(loss) < self.best_loss else self.stale + 1
+        self.stale = 0 if loss + _LEAST_GAIN * abs(loss) < self.best_loss else self.stale + 1
         if loss < self.best_loss:
             self.best_loss, self.best = loss, unpack(self.model.pack(), self.model.device)
         return {"validation_loss": loss}

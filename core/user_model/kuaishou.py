@@ -22,7 +22,7 @@ from environments.catalogue.world import in_blocks
 from util.errors import UserError, notice
 from util.files import Stored
 
-_CELLS_AT_ONCE = {"cpu": 8192, "cuda": 2**20}  # small enough for the processor's cache, or enough to fill a GPU
+_CELLS_AT_ONCE = {"cpu": 2**15, "cuda": 2**20}  # small enough for the processor's cache, or enough to fill a GPU
 _ROWS_AT_ONCE = 2**18
 _AS_PUBLISHED = dict.fromkeys(("variational", "pool_tags", "log_duration", "log_effect"), False)
 
@@ -48,7 +48,7 @@ class Scorer(nn.Module):
     def grid(self, users: Tensor, videos: Tensor, read: Read) -> Tensor:
         """[users, videos]: what `read` takes from the outputs for every pair."""
         video_side = self.fields.video_side(videos)
-        step = max(1, min(len(users), _CELLS_AT_ONCE.get(users.device.type, 8192) // len(videos)))
+        step = max(1, min(len(users), _CELLS_AT_ONCE.get(users.device.type, 2**15) // len(videos)))
         table = video_side.new_empty(len(users), len(videos))
         video_side = video_side.repeat(step, 1)
         for block, rows in zip(self.fields.user_side(users).split(step), table.split(step), strict=True):
@@ -74,7 +74,7 @@ class VideoModel(UserModel[Log]):
             implies=lambda objective: _AS_PUBLISHED if objective == "squared" else {},
         )
         ensemble: int = option(1, "number of networks", low=1, high=64)
-        embedding_lr: float = option(0.02, "learning rate of embeddings and of the overexposure effect", above=0)
+        embedding_lr: float = option(0.04, "learning rate of embeddings and of the overexposure effect", above=0)
         bpr: float = option(0, "weight of the ranking loss against videos that the user has no row for", low=0)
 
     network: ClassVar[Callable[..., nn.Module]] = networks.DeepFM
