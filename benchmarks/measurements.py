@@ -13,6 +13,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import environments  # noqa: F401  (registers them)
+from benchmarks.processes import gigabytes
 from util.options import Values
 from util.runs import RunFolder
 
@@ -21,7 +22,7 @@ CPU = torch.device("cpu")
 
 
 def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    return gigabytes(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
 
 
 def seconds(work: Callable[[], object]) -> float:

@@ -1,20 +1,16 @@
 """Prints the tables of docs/performance.md for this machine."""
 
-import contextlib
 import dataclasses
-import io
-import multiprocessing
 import os
 import platform
 import sys
 import tempfile
-from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks import large
+from benchmarks import commands
 from benchmarks import measurements as measure
 from benchmarks.measurements import Measured
+from benchmarks.processes import alone
 from environments.rules import KUAISHOU, TAOBAO
 from util import flags
 from util.options import Options, option
@@ -30,17 +26,10 @@ class Benchmark(Options):
 
     taobao_data: str = option("demo", "VirtualTaobao's simulator and a log")
     cuda: int | None = option(None, "train on this GPU", low=0)
+    commands: bool = option(False, "in place of the usual tables, time everyday commands as a whole")
+    beside: str | None = option(None, "with --commands, another checkout to time as well")
+    kuaishou_data: str = option("demo", "with --commands, a catalogue")
     large: bool = option(False, "in place of the usual tables, time whole commands at KuaiRand's size")
-
-
-def _quietly(function: Callable, *arguments: object) -> Measured:
-    with contextlib.redirect_stdout(io.StringIO()):
-        return function(*arguments)
-
-
-def alone(function: Callable, *arguments: object) -> Measured:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(_quietly, function, *arguments).result()
 
 
 def _peer(name: str, data: str) -> Measured:
@@ -111,11 +100,11 @@ class _Bench:
             ("Kuaishou stage 1, rows/s a model", 72_000, self.videos),
             ("Taobao stage 1, rows/s a model", 30_000, pages),
         )
-        rows = [["Work", "Recipe", "Authors' code (recorded)", "Ours", "Ratio", "Floor", "Distance from it"]]
+        rows = [["Work", "Recipe", "Authors' code (recorded)", "Ours", "Ratio", "Ceiling", "Distance from it"]]
         for name, theirs, ours in work:
             for recipe, each in ours.items():
-                floor = self.peak / each["operations"]
-                ratios = f"{each['rate'] / theirs:.0f}x", _rate({"rate": floor}), f"{floor / each['rate']:.1f}x"
+                ceiling = self.peak / each["operations"]
+                ratios = f"{each['rate'] / theirs:.0f}x", _rate({"rate": ceiling}), f"{ceiling / each['rate']:.1f}x"
                 rows.append([name, recipe, f"{theirs:,}", _rate(each), *ratios])
         return rows
 
@@ -158,12 +147,13 @@ class _Bench:
         return alone(_trained_and_served, data, self.out)["seconds"]
 
     def growth(self, first_load: Measured) -> list[list[str]]:
-        tenth, narrow = (
-            self.data("tenth", users=718, rows=1_253_081, env_users=141),
-            self.data("narrow", videos=1073, env_videos=333, rows=200_000),
-        )
+        tenth = self.data("tenth", users=718, rows=1_253_081, env_users=141)
         small_load = alone(measure.loading, tenth)
-        self.fit(KUAISHOU, narrow, "narrow", epoch=1)
+        for videos in (3000, 30_000):
+            data = self.data(
+                str(videos), users=1000, videos=2 * videos, rows=1_000_000, env_users=300, env_videos=videos
+            )
+            self.fit(KUAISHOU, data, str(videos), epoch=1)
 
         def rl(model: str = "tuned", **given: object) -> str:
             return _rate(self.plan(KUAISHOU, model, 3, **NO_EXITS, **given))
@@ -171,7 +161,7 @@ class _Bench:
         usual = rl()
         return [
             ["Ten times the (Kuaishou, tuned)", "Before", "After"],
-            ["catalogue, 333 to 3,327: RL steps/s", rl("narrow"), usual],
+            ["catalogue, 3,000 to 30,000: RL steps/s", rl("3000"), rl("30000")],
             ["turns, 30 to 300: RL steps/s", usual, rl(max_turn=300)],
             ["episodes a collection, 100 to 1,000: RL steps/s", usual, rl(episode_per_collect=1000)],
             ["log, 1.25M to 12.5M rows: first load", _time(small_load), _time(first_load)],
@@ -179,25 +169,17 @@ class _Bench:
         ]
 
 
-def _large(scratch: Path) -> list[list[str]]:
-    rows = [["Data", "Command", "Cost"]]
-    alone(large.write_inputs, folder := scratch / "large", 27_285, 7583, 1_400_000, 46)
-    for name, line in {"build --matrix": f"{large.BUILD} --matrix truth.npy --first_id 0", **large.STAGES}.items():
-        rows.append(["27,285 x 7,583, 1.4M rows, 46 tags", name, large.command(folder, line)])
-    for tags in (20, 1000):
-        alone(large.write_inputs, folder := scratch / str(tags), 2000, 3000, 400_000, tags)
-        large.command(folder, large.BUILD)
-        for name, line in {"stage 1": large.STAGES["stage 1"], "its test with N = 5": large.TEST}.items():
-            rows.append([f"1,000 x 2,000, {tags:,} tags", name, large.command(folder, line)])
-    return rows
-
-
 def main() -> None:
     options = Benchmark(**flags.parse_or_help(Benchmark, sys.argv[1:], "python -m benchmarks"))
     with tempfile.TemporaryDirectory() as scratch:
         os.environ["CIRS_CACHE"] = str(Path(scratch, "cache"))
         if options.large:
-            print(markdown(_large(Path(scratch))))
+            print(markdown(commands.large(Path(scratch))))
+            return
+        if options.commands:
+            checkouts = {"Beside": Path(options.beside).resolve()} if options.beside else {}
+            data = options.kuaishou_data, options.taobao_data
+            print(markdown(commands.everyday(Path(scratch), checkouts | {"Ours": ROOT}, *data)))
             return
         bench = _Bench(options, Path(scratch))
         print(

@@ -20,7 +20,7 @@ def main() -> None:
     for env, (protocol, world) in _WORLDS.items():
         runs = {}
         for name, (message, method) in _METHODS.items():
-            model = api.fit(env, data=DEMO, message=message, epoch=10, **method)
+            model = api.fit(env, data=DEMO, message=message, **method)
             runs[name] = api.plan(model, message=message, epoch=3, **method, **world)
             print(f"Trained {name} on {env}, into {runs[name].path}", flush=True)
         result = runs["CIRS"].result

@@ -41,7 +41,11 @@ def _in_catalogue(task: CatalogueTask, model: VideoModel) -> Stored:
 
 def _on_taobao(task: TaobaoTask, model: UserModel) -> Stored:
     """On fresh pages of the simulator, with uniform actions. For an imitator, of its action against the log's."""
-    log = task.data.log if isinstance(model, Imitator) else roll_log(task.data.simulator, TAOBAO_ROWS, seed=2**40)
+    log = (
+        task.data.log
+        if isinstance(model, Imitator)
+        else roll_log(task.data.simulator, TAOBAO_ROWS, seed=2**40, at_once=256)
+    )
     observation, action = model.columns(observation=log.observation, action=log.action).values()
     if isinstance(model, Imitator):
         return {"fit": _errors(model.action(observation[:TAOBAO_ROWS]), action[:TAOBAO_ROWS].cpu())}

@@ -17,7 +17,7 @@ from core.policy.guided import GuidedHead
 from core.tasks import TaobaoTask, Task
 from core.user_model.base import UserModel
 from environments.catalogue.world import in_blocks
-from environments.rollout import Agent, Episodes, Protocol, joined, rollout
+from environments.rollout import FREE, NO_REPEAT, Agent, Episodes, Protocol, joined, rollout
 from util.cache import Arrays
 from util.compute import reseed
 from util.errors import notice
@@ -31,6 +31,11 @@ def always(agent: Agent) -> Player:
     return lambda protocol: agent
 
 
+def _never_repeats(agent: Agent) -> bool:
+    head = agent.actor.head if isinstance(agent, ActorAgent) else None
+    return isinstance(head, GuidedHead) and not head.options.repeats
+
+
 def begin_test(task: Task) -> None:
     reseed(task.options.seed, "test", 0)
 
@@ -41,9 +46,12 @@ class Tester:
 
     def play(self, player: Player, episodes: int | None = None) -> Played:
         """Play every protocol with the final test's users, or with only some. They are the same at every call."""
-        played = {}
+        played: Played = {}
         for protocol in self.task.protocols:
             agent, world = player(protocol), self.task.world(protocol)
+            if protocol == NO_REPEAT and FREE.name in played and _never_repeats(agent):
+                played[protocol.name] = played[FREE.name]
+                continue
             begin_test(self.task)
             blocks = in_blocks(self.task.test_users(world, episodes), getattr(world, "videos", 1))
             played[protocol.name] = joined([rollout(world, agent, user, protocol) for user in blocks])

@@ -1,6 +1,7 @@
-"""Running jobs, each in a process of its own with one thread: on this machine, or through Ray."""
+"""Running jobs in other processes, each with one thread: on this machine, or through Ray."""
 
 import contextlib
+import functools
 import logging
 import multiprocessing
 import multiprocessing.connection
@@ -78,27 +79,47 @@ def _hidden_main() -> Iterator[None]:
         sys.modules["__main__"] = main
 
 
+class _Worker:
+    """A process that takes one job after another. It has a pool to itself, so that a crash takes no other run down."""
+
+    def __init__(self, start: Callable[[], ProcessPoolExecutor], cuda: int | None) -> None:
+        self.start, self.cuda = start, cuda
+        self.process: ProcessPoolExecutor | None = None
+
+    def execute(self, job: Job) -> str | None:
+        self.process = self.process or self.start()
+        outcome = self.process.submit(execute, job, self.cuda)
+        if outcome.exception() or outcome.result() or job.plugins:  # these may leave something behind for the next
+            self.stop()
+        return outcome.result()
+
+    def stop(self) -> None:
+        if self.process:
+            self.process.shutdown()
+        self.process = None
+
+
 @contextlib.contextmanager
 def _local(study: StudyOptions) -> Iterator[Submit]:
     gpus = study.cuda if study.cuda and has_usable_gpu() else ()
     for index in gpus:
         check_gpu(index)
     workers = study.workers or len(gpus) or joblib.cpu_count()
-    devices: queue.SimpleQueue[int | None] = queue.SimpleQueue()
-    for slot in range(workers):
-        devices.put(gpus[slot % len(gpus)] if gpus else None)
-    # A fork server imports the libraries once, rather than for some seconds in every run.
+    # A fork server imports the libraries once, rather than for some seconds in every process.
     context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
     context.set_forkserver_preload([__name__, "core.learners.tianshou", "util.plots"])
     lifeline, our_end = context.Pipe(duplex=False)
+    idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
+    for slot in range(workers):
+        start = functools.partial(ProcessPoolExecutor, 1, context, _end_with_study, (lifeline,))
+        idle.put(_Worker(start, gpus[slot % len(gpus)] if gpus else None))
 
     def run(job: Job) -> str | None:
-        device = devices.get()
-        try:  # each run has its own pool, so that a crash takes no other run down
-            with ProcessPoolExecutor(1, context, _end_with_study, (lifeline,)) as process:
-                return process.submit(execute, job, device).result()
+        worker = idle.get()
+        try:
+            return worker.execute(job)
         finally:
-            devices.put(device)
+            idle.put(worker)
 
     pool = ThreadPoolExecutor(workers)
     with _hidden_main():
@@ -108,6 +129,8 @@ def _local(study: StudyOptions) -> Iterator[Submit]:
             pool.shutdown(wait=False, cancel_futures=True)
             our_end.close()
             pool.shutdown()
+            while not idle.empty():
+                idle.get().stop()
 
 
 @contextlib.contextmanager

@@ -10,6 +10,7 @@ from environments.sources import DEMO
 from util.options import Values
 
 CIRS, ABLATION = "CIRS", "CIRS w/o CI"
+_WHOLE_CURVE = {"epoch": 20}  # the paper's figures and its averages over epochs need runs of one length
 
 
 class Setting(NamedTuple):
@@ -50,7 +51,7 @@ _BASELINES: dict[str, dict[str, tuple[str, Values]]] = {
 
 def _methods(jobs: Jobs, experiment: str, setting: Setting, recipe: str, seed: int) -> Iterator[Cell]:
     env, run, is_paper = setting.env, {"recipe": recipe, "seed": seed}, recipe == "paper"
-    policy = {**run, "exit_rule": "paper", **setting.rules, **(setting.paper_policy if is_paper else {})}
+    policy = {**run, "exit_rule": "paper", **setting.rules, **(setting.paper_policy if is_paper else _WHOLE_CURVE)}
     made = {
         CIRS: jobs.policy(env, policy, setting.paper_model if is_paper else {}),
         ABLATION: jobs.policy(env, {**policy, "tau": 0}, {"tau": 0}),

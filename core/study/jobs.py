@@ -120,7 +120,7 @@ class Jobs:
             each for each in composed.parts if each.flag and not (is_built_in(each.entry) or plugin_of(each.entry))
         ]:
             raise UserError(
-                f"each run has a process of its own, so the {homeless[0]} must be in a file named by `plugin`"
+                f"runs are made in other processes, so the {homeless[0]} must be in a file named by `plugin`"
             )
         source, has_times = self.data(values["env"], values)
         self.sources[source] = None

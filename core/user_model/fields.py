@@ -9,6 +9,7 @@ from core.registry import option
 from core.user_model.base import NetworkOptions
 from environments.catalogue.data import Catalogue
 from environments.catalogue.overlap import TagTable
+from environments.world import take
 
 TAG_SLOTS = 4  # the most tags that a video of KuaiRec has
 
@@ -38,10 +39,17 @@ class Embedding(nn.Module):
         self.mean = nn.Parameter(torch.randn(ids, width) * init_std)
         self.log_sd = nn.Parameter(torch.full((ids, width), -3.0)) if uncertain else None
 
-    def forward(self) -> Tensor:
+    def forward(self, ids: Tensor | None = None) -> Tensor:
+        """The vectors of these ids, or of all. Whichever is smaller is sampled: the rows asked for, or the table."""
+        if ids is not None and len(ids) > len(self.mean):
+            return self.vectors(None).index_select(0, ids)
+        return self.vectors(ids)
+
+    def vectors(self, ids: Tensor | None) -> Tensor:
+        mean = take(self.mean, ids)
         if self.log_sd is None or not self.training:
-            return self.mean
-        return torch.addcmul(self.mean, self.log_sd.exp(), torch.randn_like(self.mean))
+            return mean
+        return torch.addcmul(mean, take(self.log_sd, ids).exp(), torch.randn_like(mean))
 
     def divergence(self) -> Tensor | float:
         """KL from the best prior, whose variance is the mean of mean^2 + sd^2: sum of log(prior sd / sd)."""
@@ -61,8 +69,8 @@ class DescribedEmbedding(Embedding):
         self.of_attributes = Embedding(attributes.shape[1], width, init_std, uncertain)
         self.register_buffer("attributes", attributes, persistent=False)
 
-    def forward(self) -> Tensor:
-        return torch.addmm(super().forward(), self.attributes, self.of_attributes())
+    def vectors(self, ids: Tensor | None) -> Tensor:
+        return torch.addmm(super().vectors(ids), take(self.attributes, ids), self.of_attributes())
 
     def divergence(self) -> Tensor | float:
         return super().divergence() + self.of_attributes.divergence()
@@ -105,14 +113,14 @@ class Fields(nn.Module):
 
     def user_side(self, user: Tensor) -> Tensor:
         """[rows, 1 + embeddings]"""
-        return self.users().index_select(0, user)
+        return self.users(user)
 
     def video_side(self, video: Tensor) -> Tensor:
         """[rows, 1 + embeddings + 1]: the linear term, the video's and its tags' embeddings, and the duration."""
         # Whichever is smaller is computed: the rows asked for, or the whole catalogue.
         whole = len(video) > len(self.duration)
         rows = slice(None) if whole else video
-        own, duration = self.videos() if whole else self.videos().index_select(0, video), self.duration[rows]
+        own, duration = self.videos(None if whole else video), self.duration[rows]
         if self.pool_tags:
             tags = (self.tag_table.sums(self.tags(), rows) / self.tag_table.sizes[rows].unsqueeze(1)).unsqueeze(1)
         else:

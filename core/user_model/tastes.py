@@ -58,7 +58,15 @@ def _outer(vectors: Tensor) -> Tensor:
 
 
 def _product(matrix: scipy.sparse.sparray, values: Tensor) -> Tensor:
-    return torch.from_numpy(matrix @ values.flatten(1).numpy()).unflatten(1, values.shape[1:])
+    return torch.from_numpy(matrix @ values.numpy())
+
+
+def _sums_of_symmetric(matrix: scipy.sparse.sparray, values: Tensor) -> Tensor:
+    """The product with [rows, k, k] symmetric matrices, of which one triangle is enough."""
+    row, column = torch.triu_indices(*values.shape[1:])
+    sums = values.new_empty(matrix.shape[0], *values.shape[1:])
+    sums[:, row, column] = sums[:, column, row] = _product(matrix, values[:, row, column])
+    return sums
 
 
 class _Rows:
@@ -75,7 +83,7 @@ class _Rows:
 
     def posterior(self, loadings: Tensor, noise: float) -> tuple[Tensor, Tensor, float]:
         """Each user's z as a mean and a covariance, and the log-likelihood of all rows, but for a constant."""
-        seen, told = _product(self.weights, _outer(loadings)), _product(self.sums, loadings)
+        seen, told = _sums_of_symmetric(self.weights, _outer(loadings)), _product(self.sums, loadings)
         covariance = torch.linalg.inv(torch.eye(FACTORS) + seen[:, :-1, :-1] / noise)
         evidence = (told[:, :-1] - seen[:, :-1, -1]) / noise
         z = (covariance @ evidence.unsqueeze(2)).squeeze(2)
@@ -91,7 +99,7 @@ class _Rows:
         for _ in range(_ITERATIONS):
             z, covariance, _ = self.posterior(loadings, noise)
             z = F.pad(z, (0, 1), value=1)
-            gram = _product(self.weights.T, _outer(z) + F.pad(covariance, (0, 1, 0, 1)))
+            gram = _sums_of_symmetric(self.weights.T, _outer(z) + F.pad(covariance, (0, 1, 0, 1)))
             target = _product(self.sums.T, z)
             loadings = torch.linalg.solve(gram + prior_rows * torch.eye(FACTORS + 1), target + prior_rows * prior)
             explained = 2 * (loadings * target).double().sum() - (_outer(loadings) * gram).double().sum()

@@ -66,7 +66,9 @@ def _behaviour(name: str, simulator: Simulator, generator: torch.Generator) -> C
     return lambda count: (centre + spread * torch.randn(count, ACTION_WIDTH, generator=generator)).clamp(-1, 1)
 
 
-def roll_log(simulator: Simulator, rows: int, seed: int, behaviour: str = "uniform") -> TaobaoLog:
+def roll_log(
+    simulator: Simulator, rows: int, seed: int, behaviour: str = "uniform", at_once: int = _SESSIONS
+) -> TaobaoLog:
     """Sessions whose lengths come from the leave model."""
     world = TaobaoWorld(simulator, TaobaoRules(exit_rule="original"))
     generator = world.generator = torch.Generator().manual_seed(seed)
@@ -75,7 +77,7 @@ def roll_log(simulator: Simulator, rows: int, seed: int, behaviour: str = "unifo
     act = _behaviour(behaviour, simulator, generator)
     blocks: list[Tensor] = []
     while sum(map(len, blocks)) < rows:
-        world.reset(world.draw_users(min(_SESSIONS, rows // 8 + 1)))
+        world.reset(world.draw_users(min(at_once, rows // 8 + 1)))
         pages = []
         for _ in range(int(rule.length.max())):
             observation, action = world.observe(), act(len(world.user))
