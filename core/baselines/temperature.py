@@ -17,6 +17,11 @@ _TEMPERATURES = (0.01, 0.03, 0.1, 0.2, 0.4, 1, 3)  # in standard deviations of t
 _TRIAL_USERS = 128
 
 
+@functools.lru_cache(1)  # every epoch's model asks, and shuffling a large log takes a while
+def _validation_rows(count: int, share: float, seed: int) -> np.ndarray:
+    return split_rows(count, share, seed)[0].numpy().copy()
+
+
 class _Scripted:
     """Plays actions [episodes, turns] that were drawn beforehand."""
 
@@ -44,7 +49,7 @@ class Temperatures:
         from scipy.optimize import isotonic_regression  # slow to import, and policies do not need it
 
         log = self.task.data.log
-        rows = split_rows(len(log.user), self.model.options)[0].numpy()
+        rows = _validation_rows(len(log.user), self.model.options.validation, self.model.options.seed)
         if not len(rows):
             return None
         pairs = self.model.columns(user=log.user[rows], video=log.video[rows])

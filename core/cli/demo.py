@@ -1,5 +1,7 @@
 """`sh install.sh demo`: CIRS beside its ablation and the yardsticks, on both synthetic demo sets."""
 
+import joblib
+
 from core import api
 from environments.rules import KUAISHOU, TAOBAO
 from environments.sources import DEMO
@@ -15,14 +17,20 @@ the log and in this test; the Taobao demo's never do. All yardsticks but Random 
 the true rewards."""
 
 
+def _train(name: str) -> dict[str, api.Run]:
+    (message, method), runs = _METHODS[name], {}
+    for env, (_, world) in _WORLDS.items():
+        model = api.fit(env, data=DEMO, message=message, **method, **world)
+        runs[env] = api.plan(model, message=message, epoch=3, **method, **world)
+        print(f"Trained {name} on {env}, into {runs[env].path}", flush=True)
+    return runs
+
+
 def main() -> None:
+    trained = joblib.Parallel(len(_METHODS))(map(joblib.delayed(_train), _METHODS))
     columns: dict[str, dict[str, float]] = {}
-    for env, (protocol, world) in _WORLDS.items():
-        runs = {}
-        for name, (message, method) in _METHODS.items():
-            model = api.fit(env, data=DEMO, message=message, **method)
-            runs[name] = api.plan(model, message=message, epoch=3, **method, **world)
-            print(f"Trained {name} on {env}, into {runs[name].path}", flush=True)
+    for env, (protocol, _) in _WORLDS.items():
+        runs = {name: by_env[env] for name, by_env in zip(_METHODS, trained, strict=True)}
         result = runs["CIRS"].result
         tests = {name: run.result["test"] for name, run in runs.items()} | result["yardsticks"]
         columns[f"{runs['CIRS'].scores['data'][0]}, {protocol}"] = {

@@ -18,10 +18,10 @@ MAX_VALIDATION_ROWS = 200_000
 _LEAST_GAIN = 1e-4  # relative; a smaller one is kept, but does not renew the patience
 
 
-def split_rows(count: int, options: FitOptions) -> tuple[Tensor, Tensor]:
+def split_rows(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
     """The validation rows and the training rows of a log. They are the same on every device."""
-    held_out = min(int(count * options.validation), MAX_VALIDATION_ROWS)
-    order = torch.randperm(count, dtype=torch.int32, generator=stream(options.seed, "validation"))
+    held_out = min(int(count * share), MAX_VALIDATION_ROWS)
+    order = torch.randperm(count, dtype=torch.int32, generator=stream(seed, "validation"))
     return order[:held_out], order[held_out:]
 
 
@@ -37,7 +37,8 @@ class Fitter(Generic[L]):
         self.model, self.log, self.options = model, log, model.options
         self.rows = model.prepare(log)
         count = len(next(iter(self.rows.values())))
-        self.validation, self.training = (rows.to(model.device) for rows in split_rows(count, self.options))
+        split = split_rows(count, self.options.validation, self.options.seed)
+        self.validation, self.training = (rows.to(model.device) for rows in split)
         self.batch_size = self.options.batch_size or min(max(count // 100, 256), 16_384)
 
         groups = defaultdict(list)

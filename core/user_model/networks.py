@@ -4,6 +4,8 @@ Each maps fields [rows, fields, width] and the same fields flat beside the dense
 [rows, outputs]. The linear term is added outside.
 """
 
+import itertools
+
 import torch
 from torch import Tensor, nn
 
@@ -28,13 +30,13 @@ class Network(nn.Module):
 
 
 def _pairwise(fields: Tensor) -> Tensor:
-    """[rows, 1]: the factorisation machine's sum of v_i . v_j over pairs of fields.
-
-    Its gradient in a field is the sum of the other fields, so holding that sum still leaves autograd one product.
-    """
-    still = fields.detach()
-    twice = (fields * (still.sum(1, keepdim=True) - still)).flatten(1).sum(1, keepdim=True)
-    return twice - twice.detach() / 2
+    """[rows, 1]: the factorisation machine's sum of v_i . v_j over pairs of fields."""
+    earlier, *others = fields.unbind(1)
+    products = earlier * others[0]
+    for last, field in itertools.pairwise(others):
+        earlier = earlier + last
+        products = products + earlier * field
+    return products.sum(1, keepdim=True)
 
 
 class DeepFM(Network):
