@@ -42,7 +42,8 @@ def stage_of(runs, script, **given):
 
 
 def yardsticks(task, model):
-    return without_model(task) | with_model(task, planning_reward(task.options, model, task.log))
+    agents = without_model(task)
+    return agents | with_model(task, planning_reward(task.options, model, task.log)) if model else agents
 
 
 def metrics_of(catalogue, log, **given):

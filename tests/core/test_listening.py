@@ -132,10 +132,10 @@ def test_the_heads_prior_is_what_planning_then_pays(runs, flags):
 def test_a_shortlist_has_the_best_videos_and_one_of_each_set_of_tags(runs):
     reward = stage_of(runs, KUAISHOU_PLAN, adapt=False).learner.world.reward
     shortlists = Shortlists(reward, 16, 12)
-    assert shortlists.videos.shape[1] == 16 + len(shortlists.sets.tags) < 110
+    assert shortlists.videos.shape[1] == 16 + shortlists.sets.count < 110
     for videos, interest in zip(shortlists.videos, reward.model.matrix, strict=True):
         assert set(interest.topk(12).indices.tolist()) <= set(videos.tolist())
-        assert len(shortlists.sets.set_of[videos].unique()) == len(shortlists.sets.tags)
+        assert len(shortlists.sets.set_of[videos].unique()) == shortlists.sets.count
 
 
 @pytest.mark.parametrize("which", [0, 1], ids=["user model", "policy"])
