@@ -23,6 +23,7 @@ _USUAL_SPACING = 3.0  # at which overexposure has all but gone
 _WIDEST = 6.0  # the spacing of the widest group, for an exit rule that names none
 _USUAL_SIZE = 6
 _USERS = 512
+_PAIRS_AT_ONCE = 4096  # of a user and an action
 
 
 def best_of(
@@ -38,12 +39,14 @@ def best_of(
     """
 
     def choose(world: TaobaoWorld) -> Tensor:
-        blocks = world.observe().split(64)
-        values = [value(each.repeat_interleave(len(pool), 0), pool.repeat(len(each), 1)) for each in blocks]
-        scores = torch.cat(values).view(-1, len(pool))
+        leaves = world.leaves(pool.unsqueeze(0)) & rule_aware
+        allowed = ~leaves | leaves.all(1, keepdim=True)
+        observation, scores = world.observe(), torch.zeros(allowed.shape, device=pool.device)
+        for user, action in (pairs.T for pairs in allowed.nonzero().split(_PAIRS_AT_ONCE)):
+            scores[user, action] = value(observation[user], pool[action])
         if adjusted:
             scores = adjusted(world, pool, scores)
-        return pool[(scores - 1e3 * world.leaves(pool.unsqueeze(0)) if rule_aware else scores).argmax(1)]
+        return pool[scores.masked_fill(~allowed, -torch.inf).argmax(1)]
 
     return choose
 

@@ -69,8 +69,8 @@ def test_it_learns_to_show_what_pays(shelf, name):
     assert Judge(stage.task).score(stage.player())["NX_0"]["R_tra"] > 7.5
 
 
-@pytest.mark.parametrize(("name", "epochs"), [("dqn", 20), ("c51", 6)])
-def test_values_are_discounted_returns(shelf, name, epochs):
+@pytest.mark.parametrize("name", ["dqn", "c51"])
+def test_values_are_discounted_returns(shelf, name):
     """Alternating the two good items for five turns is worth 7.6 at a discount of a half. A repeat ends the episode."""
     stage = trained(
         shelf, epochs, algorithm=name, gamma=0.5, tau=0, eps_train=0.2, n_step=1, history=5, new_users=True, **VALUE
