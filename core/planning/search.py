@@ -13,7 +13,7 @@ from util.adam import Adam
 
 Value = Callable[[Tensor, Tensor], Tensor]  # observations [rows, 91] and actions [rows, 27] to expected clicks
 Choice = Callable[[TaobaoWorld], Tensor]
-_STEPS = 600
+_STEPS = 300
 _POOL = 72  # every turn scores the whole pool for every user, so it is small
 _TRIED, _KEPT = 8192, 64  # without a start, the search begins near the mean of the best of some uniform actions
 _JITTER = 0.2  # actions are judged with this much noise, so that they do not settle on a narrow peak
@@ -81,7 +81,7 @@ def search_groups(
 
     steps, jitter = _STEPS, _JITTER
     if start is None:  # with nothing to go by but `value`, a long climb would only find its errors
-        steps, jitter = _STEPS // 4, _JITTER / 2
+        steps, jitter = _STEPS // 2, _JITTER / 2
         with torch.no_grad():
             tried = uniform_actions(_TRIED, device)
             start = (2 * tried[value_for_anyone(tried).topk(_KEPT).indices].mean(0)).tanh()

@@ -104,15 +104,16 @@ def _local(study: StudyOptions) -> Iterator[Submit]:
     gpus = study.cuda if study.cuda and has_usable_gpu() else ()
     for index in gpus:
         check_gpu(index)
-    workers = study.workers or len(gpus) or joblib.cpu_count()
+    count = study.workers or len(gpus) or joblib.cpu_count()
     # A fork server imports the libraries once, rather than for some seconds in every process.
     context = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
     context.set_forkserver_preload([__name__, "core.learners.tianshou", "util.plots"])
     lifeline, our_end = context.Pipe(duplex=False)
+    start = functools.partial(ProcessPoolExecutor, 1, context, _end_with_study, (lifeline,))
+    workers = [_Worker(start, gpus[slot % len(gpus)] if gpus else None) for slot in range(count)]
     idle: queue.SimpleQueue[_Worker] = queue.SimpleQueue()
-    for slot in range(workers):
-        start = functools.partial(ProcessPoolExecutor, 1, context, _end_with_study, (lifeline,))
-        idle.put(_Worker(start, gpus[slot % len(gpus)] if gpus else None))
+    for worker in workers:
+        idle.put(worker)
 
     def run(job: Job) -> str | None:
         worker = idle.get()
@@ -121,16 +122,17 @@ def _local(study: StudyOptions) -> Iterator[Submit]:
         finally:
             idle.put(worker)
 
-    pool = ThreadPoolExecutor(workers)
+    pool = ThreadPoolExecutor(count)
     with _hidden_main():
         try:
             yield lambda job: pool.submit(run, job)
+            pool.shutdown()
+            for worker in workers:
+                worker.stop()
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
-            our_end.close()
+            our_end.close()  # which ends any that are in the middle of a run
             pool.shutdown()
-            while not idle.empty():
-                idle.get().stop()
 
 
 @contextlib.contextmanager

@@ -10,7 +10,8 @@ from environments.sources import DEMO
 from util.options import Values
 
 CIRS, ABLATION = "CIRS", "CIRS w/o CI"
-_WHOLE_CURVE = {"epoch": 20}  # the paper's figures and its averages over epochs need runs of one length
+# The paper's figures, and its averages over epochs, need runs of one length. A default policy is near its best by 2.
+_EPOCHS, _QUICK_EPOCHS = 20, 2
 
 
 class Setting(NamedTuple):
@@ -51,7 +52,8 @@ _BASELINES: dict[str, dict[str, tuple[str, Values]]] = {
 
 def _methods(jobs: Jobs, experiment: str, setting: Setting, recipe: str, seed: int) -> Iterator[Cell]:
     env, run, is_paper = setting.env, {"recipe": recipe, "seed": seed}, recipe == "paper"
-    policy = {**run, "exit_rule": "paper", **setting.rules, **(setting.paper_policy if is_paper else _WHOLE_CURVE)}
+    training = setting.paper_policy if is_paper else {"epoch": _QUICK_EPOCHS if jobs.study.quick else _EPOCHS}
+    policy = {**run, "exit_rule": "paper", **setting.rules, **training}
     made = {
         CIRS: jobs.policy(env, policy, setting.paper_model if is_paper else {}),
         ABLATION: jobs.policy(env, {**policy, "tau": 0}, {"tau": 0}),

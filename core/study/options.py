@@ -19,7 +19,7 @@ class StudyOptions(PluginOptions):
     recipe: str = option("tuned", "the recipe of every run", choices=("tuned", "paper", "both"))
     seeds: tuple[int, ...] = option((), "seeds of every run; none is a sweep's own, or else 1 2 3", low=0)
     max_epoch: int | None = option(None, "cap on the epochs of every run", low=1)
-    quick: bool = option(False, "a reduced study: 2 seeds, 4 epochs, and only the ends of the exit-rule experiment")
+    quick: bool = option(False, "a reduced study: 2 seeds, 2 to 4 epochs, and the ends of the exit-rule experiment")
     data: str | None = option(None, "folder that holds all environments' data, or `demo`")
     taobao_data: str | None = option(None, "the same for Taobao alone")
     kuaishou_data: str | None = option(None, "the same for Kuaishou alone")

@@ -99,7 +99,7 @@ class ClickModel(UserModel[TaobaoLog]):
         tau: float = option(0.01, "time constant of overexposure in the log, in pages; 0 is off", **TAU_LIMITS)
         ensemble: int = option(4, "number of networks", low=1, high=64)
         lr: float | None = option(  # type: ignore[assignment]
-            None, "Adam's learning rate; auto grows with the log, from 0.01 at 25,000 rows to 0.04 at 100,000", above=0
+            None, "Adam's learning rate; auto grows with the log, from 0.01 at 6,250 rows to 0.04 at 25,000", above=0
         )
 
     defaults_when: ClassVar = {("recipe", "tuned"): {"lr": None, "lr_half_life": 150}}
@@ -120,7 +120,7 @@ class ClickModel(UserModel[TaobaoLog]):
     def prepare(self, log: TaobaoLog) -> Rows:
         exposure = over_sessions(log.page, log.action, self.options.tau)
         rows = self.columns(inputs=log.rows[:, :-1], clicks=log.clicks.clip(max=MAX_CLICKS), exposure=exposure)
-        self.auto_lr = min(max(0.04 * len(log.clicks) / 100_000, 0.01), 0.04)  # large steps overfit a small log
+        self.auto_lr = min(max(0.04 * len(log.clicks) / 25_000, 0.01), 0.04)  # large steps overfit a small log
         action = rows["inputs"][:, OBSERVATION_WIDTH:]
         best = rows["clicks"].argsort(descending=True, stable=True)
         self.favourites.copy_(action[best[torch.arange(_FAVOURITES) % len(best)]])

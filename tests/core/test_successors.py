@@ -73,7 +73,7 @@ def test_it_learns_to_show_what_pays(shelf, name):
 def test_values_are_discounted_returns(shelf, name):
     """Alternating the two good items for five turns is worth 7.6 at a discount of a half. A repeat ends the episode."""
     stage = trained(
-        shelf, epochs, algorithm=name, gamma=0.5, tau=0, eps_train=0.2, n_step=1, history=5, new_users=True, **VALUE
+        shelf, 12, algorithm=name, gamma=0.5, tau=0, eps_train=0.2, n_step=1, history=5, new_users=True, **VALUE
     )
     values = stage.policy.scores(first_state(stage), None)[0] * getattr(stage.learner, "v_max", 1)
     assert values.max().item() == pytest.approx(7.6, abs=0.7) and values[2].item() == pytest.approx(4.7, abs=0.9)

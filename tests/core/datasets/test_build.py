@@ -126,12 +126,13 @@ def test_users_are_known_by_their_attributes(build, tmp_path):
             served.recommend({"Club": "red"})
 
 
-def test_a_large_environment_is_tested_in_blocks_with_the_same_result(runs, monkeypatch):
+def test_a_large_environment_is_tested_in_blocks_with_the_same_result(runs, monkeypatch, tmp_path):
     def scores():
         return api.evaluate(runs / "KuaishouEnv-v0/CIRS/CIRS").query("method != 'Random'").select_dtypes(float)
 
     whole = scores()
     monkeypatch.setattr(world, "_CELLS_AT_ONCE", 800)
+    monkeypatch.setenv("CIRS_CACHE", str(tmp_path))  # which has no yardstick's score
     np.testing.assert_allclose(scores(), whole, rtol=1e-5)
 
 
