@@ -13,6 +13,8 @@ from util.files import digest
 from util.options import Options, option
 from util.registry import Entry
 
+_PACKAGES = ("core", "environments", "util")
+
 
 class PluginOptions(Options):
     plugin: tuple[str, ...] = option((), "Python files that register parts")
@@ -39,7 +41,7 @@ def code_digest(paths: Iterable[Path]) -> str:
 
 def with_helpers(path: Path) -> list[Path]:
     """A file, and those beside it that it imports."""
-    finder = modulefinder.ModuleFinder([str(path.parent)], excludes=["core", "environments", "util"])
+    finder = modulefinder.ModuleFinder([str(path.parent)], excludes=_PACKAGES)
     finder.run_script(str(path))
     files = (getattr(module, "__file__", None) or "" for module in finder.modules.values())
     return list(dict.fromkeys([path, *sorted(Path(file) for file in files if file.endswith(".py"))]))
@@ -77,3 +79,8 @@ def imported(name: str) -> list[Plugin]:
     """The file of that name, if a program has run it by `import` rather than as a plugin."""
     file = getattr(sys.modules.get(name), "__file__", None)
     return [_identified(file)] if file and Path(file).is_file() else []
+
+
+def product_files() -> list[Path]:
+    root = Path(__file__).parent.parent
+    return [path for package in _PACKAGES for path in sorted((root / package).rglob("*.py"))]

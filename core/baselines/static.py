@@ -63,7 +63,7 @@ class StaticPlayer:
         self._rows: tuple[Tensor, Tensor] | None = None
         self.temperatures = None
         if isinstance(task, CatalogueTask) and isinstance(model, VideoModel):
-            self.temperatures = Temperatures(task, model)
+            self.temperatures = Temperatures(task, model, users=32 if watched else 128)
 
     def _watched_rows(self, user: Tensor) -> Tensor:
         assert isinstance(self.model, VideoModel)

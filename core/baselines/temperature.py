@@ -14,7 +14,6 @@ from environments.rollout import Protocol, Turn, rollout
 from util.compute import stream
 
 _TEMPERATURES = (0.01, 0.03, 0.1, 0.2, 0.4, 1, 3)  # in standard deviations of the scores; taking the best is tried too
-_TRIAL_USERS = 128
 
 
 @functools.lru_cache(1)  # every epoch's model asks, and shuffling a large log takes a while
@@ -40,8 +39,8 @@ class Temperatures:
 
     memory = 0  # as a source of reward
 
-    def __init__(self, task: CatalogueTask, model: VideoModel) -> None:
-        self.task, self.model, self.chosen = task, model, dict[Protocol, float | None]()
+    def __init__(self, task: CatalogueTask, model: VideoModel, users: int) -> None:
+        self.task, self.model, self.users, self.chosen = task, model, users, dict[Protocol, float | None]()
 
     @functools.cached_property
     def _calibration(self) -> tuple[Tensor, Tensor] | None:
@@ -61,13 +60,13 @@ class Temperatures:
     def _trial(self) -> tuple[Tensor, Tensor, Tensor]:
         """Some users, their scores for every video, and a uniform number for each score."""
         catalogue, generator = self.model.catalogue, stream(self.model.options.seed, "temperature")
-        user = torch.randint(len(catalogue.env_users), (_TRIAL_USERS,), generator=generator).to(self.task.device)
-        uniform = torch.rand(_TRIAL_USERS, len(catalogue.env_videos), generator=generator).to(self.task.device)
+        user = torch.randint(len(catalogue.env_users), (self.users,), generator=generator).to(self.task.device)
+        uniform = torch.rand(self.users, len(catalogue.env_videos), generator=generator).to(self.task.device)
         return user, self.model.rows(user), uniform
 
     def __call__(self, world: CatalogueWorld, action: Tensor) -> Tensor:
         assert self._calibration
-        (scores, paid), place = self._calibration, torch.arange(len(action), device=action.device) % _TRIAL_USERS
+        (scores, paid), place = self._calibration, torch.arange(len(action), device=action.device) % self.users
         return paid[torch.bucketize(self._trial[1][place, action], scores[1:], right=True)]
 
     def best(self, protocol: Protocol) -> float | None:

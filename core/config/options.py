@@ -68,9 +68,9 @@ class FitOptions(RunOptions):
     l2_reg_dnn: float = option(0, "weight of the squares of all parameters in the loss", low=0)
     weight_decay: float = option(0, "decoupled weight decay of the hidden layers", low=0)
     epoch: int = option(20, "the most epochs; giving it turns --final_lr off", low=1, implies=lambda _: {"final_lr": 0})
-    lr_half_life: int = option(250, "steps, or one epoch if longer, in which learning rates halve; 0 is never", low=0)
+    lr_half_life: int = option(250, "steps, or 0.9 epochs if longer, in which learning rates halve; 0 is never", low=0)
     final_lr: float = option(
-        0.08, "training stops when learning rates are down to this share of the first", low=0, high=1
+        0.1, "training stops when learning rates are down to this share of the first", low=0, high=1
     )
     validation: float = option(0.05, "share of the log, up to 200,000 rows, that chooses the epoch", low=0, high=0.5)
     patience: int = option(

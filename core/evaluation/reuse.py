@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -15,12 +14,11 @@ from core.registry import CATALOGUE, METRICS, REGISTRIES
 from core.tasks import Task
 from util.cache import cached_arrays, fingerprint
 from util.files import digest
+from util.plugins import product_files
 from util.registry import is_built_in
 
 Table = dict[str, dict[str, Scores]]  # by yardstick and protocol
-_ROOT = Path(__file__).parents[2]
-# Taken on import, because the files may be edited while this process runs the old code.
-_CODE = digest(path for package in ("core", "environments", "util") for path in sorted((_ROOT / package).rglob("*.py")))
+_CODE = digest(product_files())  # on import, because the files may be edited while this process runs the old code
 
 
 def _contents(value: object) -> Iterator[object]:

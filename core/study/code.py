@@ -5,16 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from util.files import digest
-from util.plugins import code_digest, with_helpers
+from util.plugins import code_digest, product_files, with_helpers
 
-_ROOT = Path(__file__).parents[2]
-_ONLY_REPORTING = (_ROOT / "core" / "study", _ROOT / "core" / "cli")
+_ONLY_REPORTING = ("study", "cli")
 
 
 @functools.cache
 def _product() -> str:
-    files = (path for package in ("core", "environments", "util") for path in sorted((_ROOT / package).rglob("*.py")))
-    return code_digest(path for path in files if path.parent not in _ONLY_REPORTING)
+    return code_digest(path for path in product_files() if path.parent.name not in _ONLY_REPORTING)
 
 
 def code_version(plugins: Iterable[str]) -> str | None:

@@ -16,6 +16,7 @@ from util.tensors import load_weights
 
 MAX_VALIDATION_ROWS = 200_000
 _LEAST_GAIN = 1e-4  # relative; a smaller one is kept, but does not renew the patience
+_SHORTEST_HALF_LIFE = 0.9  # in epochs, so that even the largest log is read three times
 
 
 def split_rows(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
@@ -80,7 +81,7 @@ class Fitter(Generic[L]):
         self.model.train().refresh(self.log, self.rows)
         shuffled = self.training[torch.randperm(len(self.training), dtype=torch.int32, device=self.model.device)]
         batches = shuffled.tensor_split(-(-len(shuffled) // self.batch_size))
-        half_life = max(self.options.lr_half_life, len(batches)) if self.options.lr_half_life else float("inf")
+        half_life = max(self.options.lr_half_life or float("inf"), _SHORTEST_HALF_LIFE * len(batches))
         total = torch.zeros((), device=self.model.device)
         with progress(len(shuffled), f"epoch {epoch}", leave=False, unit="row", unit_scale=True) as bar:
             for rows in batches:

@@ -4,11 +4,14 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-from environments.gym_views import Adapter, SingleView, VectorView, announce
-from environments.rules import TaobaoRules, resolve_rules
-from environments.VirtualTaobao.data import load_simulator
-from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, USER_WIDTH
-from environments.VirtualTaobao.world import TaobaoWorld
+from util.imports import long_lived
+
+with long_lived():
+    from environments.gym_views import Adapter, SingleView, VectorView, announce
+    from environments.rules import TaobaoRules, resolve_rules
+    from environments.VirtualTaobao.data import load_simulator
+    from environments.VirtualTaobao.simulator import ACTION_WIDTH, MAX_CLICKS, USER_WIDTH
+    from environments.VirtualTaobao.world import TaobaoWorld
 
 
 class _TaobaoAdapter(Adapter):

@@ -4,12 +4,15 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
-import environments.Coat.dataset
-import environments.KuaishouRec.dataset  # noqa: F401  (registers them)
-from environments.catalogue.dataset import load_catalogue
-from environments.catalogue.world import CatalogueWorld, true_reward
-from environments.gym_views import Adapter, Info, SingleView, VectorView, announce
-from environments.rules import CatalogueRules, resolve_rules
+from util.imports import long_lived
+
+with long_lived():
+    import environments.Coat.dataset
+    import environments.KuaishouRec.dataset  # noqa: F401  (registers them)
+    from environments.catalogue.dataset import load_catalogue
+    from environments.catalogue.world import CatalogueWorld, true_reward
+    from environments.gym_views import Adapter, Info, SingleView, VectorView, announce
+    from environments.rules import CatalogueRules, resolve_rules
 
 
 class _CatalogueAdapter(Adapter):

@@ -39,7 +39,14 @@ def test_a_policy_stops_by_itself_and_can_go_on(runs, tmp_path):
 
 
 def test_a_user_model_stops_when_its_steps_are_small(videos, tmp_path):
-    """The half-life is one epoch, and 8% is reached in the fourth."""
-    given = {"data": videos, "out": tmp_path, "max_turn": 6, "num_trajectory": 2, "lr_half_life": 1, "batch_size": 1000}
+    """An epoch is 19 steps, so the rates are down to a tenth in the fourth."""
+    given = {
+        "data": videos,
+        "out": tmp_path,
+        "max_turn": 6,
+        "num_trajectory": 2,
+        "lr_half_life": 19,
+        "batch_size": 1000,
+    }
     assert api.fit(KUAISHOU, **given).result["epochs"] == 4
     assert api.fit(KUAISHOU, **given, epoch=5, resume=True).result["epochs"] == 5

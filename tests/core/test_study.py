@@ -18,6 +18,7 @@ from core.study.execution import execute, in_order
 from core.study.jobs import Jobs
 from core.study.options import StudyOptions
 from core.study.report import write_report
+from util import plugins
 from util.errors import UserError
 
 SWEEP = """
@@ -197,7 +198,7 @@ def test_editing_the_code_gives_a_run_another_name(tmp_path, videos, monkeypatch
     assert len({first, name("import my_helper\nWEIGHT = 2"), name(helper="WEIGHT = 2")}) == 3
 
     shutil.copytree(ROOT / "util", tmp_path / "source" / "util")
-    monkeypatch.setattr(code, "_ROOT", tmp_path / "source")
+    monkeypatch.setattr(plugins, "__file__", str(tmp_path / "source" / "util" / "plugins.py"))
     monkeypatch.setattr(code, "_product", code._product.__wrapped__)
     before = name()
     with (tmp_path / "source" / "util" / "files.py").open("a") as file:
