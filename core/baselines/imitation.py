@@ -21,7 +21,7 @@ class Imitator(UserModel[TaobaoLog]):
         ensemble: int = option(1, "an imitator is one network", choices=(1,))
 
     defaults: ClassVar[dict[str, object]] = {"tau": 0, "ensemble": 1, "lr": 1e-3}
-    defaults_when: ClassVar = {("recipe", "tuned"): {"lr": 5e-3, "lr_half_life": 150}}
+    defaults_when: ClassVar = {("recipe", "tuned"): {"lr": 5e-3}}
 
     def prepare(self, log: TaobaoLog) -> Rows:
         return self.columns(observation=log.observation, action=log.action, clicks=log.clicks)

@@ -62,6 +62,8 @@ def run(name: str, arguments: Sequence[str]) -> None:
         print("Fit: " + ", ".join(f"{key} {value:.4g}" for key, value in values.items()))
         if "evidence" in fit:
             print(f"In the log, {Evidence(*(fit['evidence'][name] for name in Evidence._fields))}.")
+    if (epochs := finished.result["epochs"]) < (most := finished.options["epoch"]):
+        print(f"It converged after {epochs} of at most {most} epochs; --epoch and --patience make it train on.")
     print(f"Saved in {Path(finished.options['out'], *finished.path.parts[-3:])}")
 
 

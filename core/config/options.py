@@ -135,6 +135,9 @@ class TaobaoFit(TaobaoRules, FitOptions):
     """Learn a user model of VirtualTaobao, or a static baseline, from the log."""
 
     user_model_name: str = option("MLP", "the kind of user model", registry=TAOBAO_MODELS)
+    lr: float | None = option(  # type: ignore[assignment]
+        None, "Adam's learning rate; auto grows with the log, from 0.01 at 6,250 rows to 0.04 at 25,000", above=0
+    )
 
 
 class CatalogueFit(CatalogueRun, FitOptions):

@@ -4,7 +4,7 @@ from core.config.options import CatalogueFit, CataloguePlan, RunOptions, TaobaoF
 from util.options import Values
 
 TUNED: dict[type[RunOptions], Values] = {
-    TaobaoFit: {"dnn": (256,), "lr": 0.01, "weight_decay": 0.1},
+    TaobaoFit: {"dnn": (256,), "lr_half_life": 150, "weight_decay": 0.1},
     CatalogueFit: {"lr": 0.005},
     TaobaoPlan: {
         "gamma": 0.85,

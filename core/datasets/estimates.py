@@ -6,7 +6,7 @@ import torch
 
 from core.config.options import CatalogueFit
 from core.config.recipes import TUNED
-from core.user_model.fitter import Fitter
+from core.user_model.fitter import Fitter, has_converged
 from core.user_model.kuaishou import VideoModel
 from core.user_model.negatives import Negatives
 from environments.catalogue.assembly import log_order
@@ -54,9 +54,10 @@ def fit_completion(catalogue: Catalogue, log: Log, seed: int) -> VideoModel:
     reseed(seed, "completion")
     fitter = Fitter(VideoModel(options, catalogue), log)
     for epoch in range(1, options.epoch + 1):
-        if not fitter.finished:
-            fitter.train_epoch(epoch)
-            fitter.review()
+        fitter.train_epoch(epoch)
+        fitter.review()
+        if has_converged(options, fitter.state()):
+            break
     assert isinstance(fitter.best, VideoModel)
     return fitter.best
 

@@ -33,7 +33,8 @@ def _contents(value: object) -> Iterator[object]:
 
 
 def _of_task(task: Task) -> dict[str, object]:
-    values, names = vars(task.options), {"env", "exit_rule", "max_turn", "satiation", "keep_copies", "seed"}
+    values = vars(task.options)
+    names = {"env", "exit_rule", "max_turn", "force_length", "satiation", "keep_copies", "seed"}
     for part in script_of(task.options.env, task.options.stage).compose(values).parts:
         if part.flag == "exit_rule" or part.registry is METRICS:
             names |= part.options.specs.keys() - RunOptions.specs.keys()

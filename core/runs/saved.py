@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from core.baselines.static import StaticPlayer
-from core.config.options import FitOptions, RunOptions
+from core.config.options import RunOptions
 from core.config.scripts import Given, script_of
 from core.evaluation.testing import Player, always
 from core.learners.base import Learner
@@ -15,11 +15,9 @@ from core.policy.actor import Policy
 from core.registry import LEARNERS, USER_MODELS
 from core.runs import migrations
 from core.runs.provenance import require_plugins, require_same_parts
-from core.runs.stopping import has_converged
 from core.runs.stored_log import StoredLog
 from core.tasks import Task, load_task
 from core.user_model.base import UserModel, unpack
-from core.user_model.fitter import has_stopped
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue.data import Catalogue, Log
 from environments.sources import DEMO
@@ -64,15 +62,6 @@ class SavedRun:
     @property
     def epochs_done(self) -> int:
         return len(self.checkpoint["records"])
-
-    @property
-    def is_trained(self) -> bool:
-        trainer = self.checkpoint["trainer"]
-        if isinstance(self.options, FitOptions):
-            stopped = has_stopped(self.options, trainer["stale"], trainer["optimizer"]["param_groups"][0])
-        else:
-            stopped = has_converged(self.options, self.checkpoint["records"])
-        return stopped or self.epochs_done >= self.options.epoch
 
     def unfinished(self) -> UserError:
         as_it_is = f", or end it where it is with --resume --epoch {self.epochs_done}" if self.epochs_done else ""

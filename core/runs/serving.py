@@ -17,6 +17,7 @@ from core.policy.guided import GuidedHead, GuidedSessions
 from core.policy.window import WindowPolicy
 from core.runs.recommender import History, Recommender, Request, User, checked_rewards
 from core.runs.saved import SavedRun
+from core.runs.stopping import is_trained
 from core.user_model.kuaishou import VideoModel
 from environments.catalogue import attributes
 from environments.catalogue.data import Catalogue
@@ -148,7 +149,7 @@ class Ranker:
 
 
 def serve(run: SavedRun) -> Recommender | Ranker:
-    if not run.is_trained:
+    if not is_trained(run.options, run.checkpoint):
         raise run.unfinished()
     policy = run.policy
     if isinstance(policy, WindowPolicy) and run.catalogue:

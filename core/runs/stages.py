@@ -31,10 +31,6 @@ class Stage(Protocol):
     @property
     def model(self) -> UserModel | None: ...
 
-    @property
-    def finished(self) -> bool:
-        """It has stopped by itself, before `--epoch`."""
-
     def train_epoch(self, epoch: int) -> dict[str, float]: ...
 
     def review(self) -> dict[str, float]:
@@ -67,10 +63,6 @@ class UserModelStage:
     @property
     def model(self) -> UserModel:
         return self.fitter.best
-
-    @property
-    def finished(self) -> bool:
-        return self.fitter.finished
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         return self.fitter.train_epoch(epoch)
@@ -133,8 +125,6 @@ class PolicyStage:
 
     `source` is the run that has the user model: one of stage 1, or this policy's own if it is being resumed.
     """
-
-    finished = False
 
     def __init__(self, options: Learner.Options, device: torch.device, source: SavedRun | None) -> None:
         self.task = task = source.task_on_same_data(options) if source else load_task(options, device)

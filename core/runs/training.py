@@ -17,7 +17,7 @@ from core.runs.curves import draw_curves
 from core.runs.provenance import provenance
 from core.runs.saved import SavedRun
 from core.runs.stages import PolicyStage, Stage, UserModelStage, open_user_model
-from core.runs.stopping import has_converged
+from core.runs.stopping import is_trained
 from core.runs.stored_log import save_log
 from util.compute import choose_device, reseed
 from util.errors import UserError
@@ -29,8 +29,8 @@ from util.runs import FORMAT_VERSION, Record, RunFolder
 from util.tensors import save_tensors
 
 _PACKAGES = ("cirs", "torch", "tianshou", "deepctr_torch", "gymnasium", "numpy")
-_MAY_CHANGE = ("resume", "epoch", "out", "data", *Machine.specs)  # on resuming
-_LENGTH = ("epoch", "patience", "final_lr")  # giving the first changes another
+_LENGTH = ("epoch", "patience", "final_lr")
+_MAY_CHANGE = ("resume", "out", "data", *_LENGTH, *Machine.specs)  # on resuming
 
 
 def _versions() -> dict[str, str]:
@@ -49,6 +49,7 @@ class _Training:
 
     def __init__(self, folder: RunFolder, stage: Stage, resumed: SavedRun | None, began: float) -> None:
         self.folder, self.stage, self.tester, self.options = folder, stage, Tester(stage.task), stage.task.options
+        self.checkpoint = resumed.checkpoint if resumed else {}  # the last one saved
         self.records: list[Record] = resumed.checkpoint["records"] if resumed else []
         self.began = began - (resumed.checkpoint["total_seconds"] if resumed else 0)
 
@@ -59,7 +60,8 @@ class _Training:
         if self.records and isinstance(self.options, PlanOptions) and self.options.is_save:
             save_tensors(self.folder.weights(len(self.records)), state["policy"])
         so_far = {"records": self.records, "total_seconds": time.perf_counter() - self.began}
-        save_tensors(self.folder.checkpoint, {"format_version": FORMAT_VERSION, **state, **so_far})
+        self.checkpoint = {"format_version": FORMAT_VERSION, **state, **so_far}
+        save_tensors(self.folder.checkpoint, self.checkpoint)
 
     def _diverged(self, what: str, epoch: int) -> UserError:
         return UserError(
@@ -78,15 +80,11 @@ class _Training:
         test = self.tester.score(self.stage.player(), self.options.watched_episodes)
         return {"epoch": epoch, "time": time.time(), "train": train, "test": test}
 
-    def _is_trained(self) -> bool:
-        stopped = self.stage.finished or has_converged(self.options, self.records)
-        return stopped or len(self.records) >= self.options.epoch
-
     def train(self) -> None:
         self.folder.rewrite_records(self.records)
         headline = self.stage.task.headline.name
         with progress(self.options.epoch, "training", initial=len(self.records), unit="epoch") as bar:
-            while not self._is_trained():
+            while not is_trained(self.options, self.checkpoint):
                 self.records.append(self._epoch(len(self.records) + 1))
                 self.save()
                 self.folder.append_record(self.records[-1])

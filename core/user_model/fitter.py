@@ -26,9 +26,11 @@ def split_rows(count: int, share: float, seed: int) -> tuple[Tensor, Tensor]:
     return order[:held_out], order[held_out:]
 
 
-def has_stopped(options: FitOptions, stale: int, group: Stored) -> bool:
-    """Validation has not improved for long, or the steps of this group of the optimiser are too small to matter."""
-    return stale >= options.patience or group["lr"] < options.final_lr * group["first_lr"]
+def has_converged(options: FitOptions, state: Stored) -> bool:
+    """In this state of a fitter, validation has not improved for long, or the steps are too small to matter."""
+    trainer = state["trainer"]
+    group = trainer["optimizer"]["param_groups"][0]
+    return trainer["stale"] >= options.patience or group["lr"] < options.final_lr * group["first_lr"]
 
 
 class Fitter(Generic[L]):
@@ -42,20 +44,17 @@ class Fitter(Generic[L]):
         self.validation, self.training = (rows.to(model.device) for rows in split)
         self.batch_size = self.options.batch_size or min(max(count // 100, 256), 16_384)
 
+        auto_lr = min(max(0.04 * count / 25_000, 0.01), 0.04)  # large steps overfit a small log
         groups = defaultdict(list)
         for name, parameter in model.named_parameters():
             decay = self.options.weight_decay if name.endswith(".weight") else 0
-            groups[model.learning_rate(name), decay].append(parameter)
+            groups[model.learning_rate(name) or auto_lr, decay].append(parameter)
         self.optimizer = Adam(
             [{"params": each, "lr": lr, "first_lr": lr, "weight_decay": decay} for (lr, decay), each in groups.items()]
         )
         self.parameters = list(model.parameters())
         self.steps, self.stale, self.best_loss = 0, 0, float("inf")
         self.best = unpack(model.pack(), model.device)
-
-    @property
-    def finished(self) -> bool:
-        return has_stopped(self.options, self.stale, self.optimizer.param_groups[0])
 
     def _batch(self, rows: Tensor) -> Rows:
         batch = {name: column.index_select(0, rows) for name, column in self.rows.items()}

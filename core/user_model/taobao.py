@@ -1,7 +1,7 @@
 """The causal user model of VirtualTaobao: clicks on a page, from the user and the ranking weights."""
 
 import functools
-from typing import ClassVar, Self, cast
+from typing import Self, cast
 
 import torch
 from torch import Tensor, nn
@@ -98,13 +98,8 @@ class ClickModel(UserModel[TaobaoLog]):
     class Options(ExpertOptions):
         tau: float = option(0.01, "time constant of overexposure in the log, in pages; 0 is off", **TAU_LIMITS)
         ensemble: int = option(4, "number of networks", low=1, high=64)
-        lr: float | None = option(  # type: ignore[assignment]
-            None, "Adam's learning rate; auto grows with the log, from 0.01 at 6,250 rows to 0.04 at 25,000", above=0
-        )
 
-    defaults_when: ClassVar = {("recipe", "tuned"): {"lr": None, "lr_half_life": 150}}
     options: Options
-    auto_lr = 0.01
     scale: Tensor  # of each input
     favourites: Tensor  # the log's most clicked actions, among which the static policy chooses
 
@@ -120,7 +115,6 @@ class ClickModel(UserModel[TaobaoLog]):
     def prepare(self, log: TaobaoLog) -> Rows:
         exposure = over_sessions(log.page, log.action, self.options.tau)
         rows = self.columns(inputs=log.rows[:, :-1], clicks=log.clicks.clip(max=MAX_CLICKS), exposure=exposure)
-        self.auto_lr = min(max(0.04 * len(log.clicks) / 25_000, 0.01), 0.04)  # large steps overfit a small log
         action = rows["inputs"][:, OBSERVATION_WIDTH:]
         best = rows["clicks"].argsort(descending=True, stable=True)
         self.favourites.copy_(action[best[torch.arange(_FAVOURITES) % len(best)]])
@@ -130,9 +124,6 @@ class ClickModel(UserModel[TaobaoLog]):
             self.scale[USER_WIDTH:PAGE] = 0
             self.scale[OBSERVATION_WIDTH:] = 1 / action.square().mean().sqrt().clamp(min=1e-3)
         return {**rows, "inputs": rows["inputs"] * self.scale}
-
-    def learning_rate(self, parameter: str) -> float:
-        return self.options.lr or self.auto_lr
 
     def freeze(self) -> Self:
         """Planning asks for interest at every turn, so the members are stacked. A subclass's may be of any shape."""

@@ -70,3 +70,10 @@ def test_another_model_and_other_rewards_get_their_own_scores(videos, tmp_path):
     pd.read_csv(path).eval("watch_ratio = watch_ratio / 2").to_csv(path, index=False)
     halved = yardsticks(path.parent)
     assert all(halved[name]["NX_0"]["R_tra"] < usual[name]["NX_0"]["R_tra"] for name in usual)
+
+
+def test_a_protocol_that_is_not_played_still_counts(runs, tmp_path):
+    """The longest protocol sets the length of Myopic's shortlist."""
+    for turns in (10, 100):
+        api.evaluate(runs / KUAISHOU / "DeepFM" / "UserModel1", protocol="NX_0", force_length=turns)
+    assert len(list(tmp_path.glob("cache/yardsticks-*.npz"))) == 4

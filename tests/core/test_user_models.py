@@ -15,6 +15,7 @@ from core.registry import KUAISHOU_MODELS, TAOBAO_MODELS
 from core.runs.stages import UserModelStage
 from core.user_model import networks
 from core.user_model.base import unpack
+from core.user_model.fitter import has_converged
 from core.user_model.kuaishou import VideoModel
 from core.user_model.negatives import Negatives
 from core.user_model.taobao import ClickModel
@@ -219,9 +220,11 @@ def test_paper_l2_drives_alpha_to_its_share_of_rows(videos):
 def test_the_best_epoch_is_kept(videos):
     stage = fitted(KUAISHOU_FIT, data=videos, epoch=3, patience=1)
     fitter, best = stage.fitter, stage.model.matrix.clone()
-    assert torch.equal(best, unpack(fitter.model.pack(), CPU).matrix) and not stage.finished
+    assert torch.equal(best, unpack(fitter.model.pack(), CPU).matrix) and not has_converged(
+        fitter.options, fitter.state()
+    )
     fitter.model.members[0].bias.data += 2  # an epoch that made it worse
-    assert stage.review()["validation_loss"] > fitter.best_loss and stage.finished
+    assert stage.review()["validation_loss"] > fitter.best_loss and has_converged(fitter.options, fitter.state())
     assert torch.equal(stage.model.matrix, best) and torch.equal(unpack(stage.state()["user_model"], CPU).matrix, best)
 
 
