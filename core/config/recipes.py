@@ -16,6 +16,10 @@ TUNED: dict[type[RunOptions], Values] = {
     },
     CataloguePlan: {"repeat_per_collect": 1},
 }
+# Its 6,960 rows take seconds at any pace, so nothing is gained by large steps.
+TUNED_ON_COAT: dict[type[RunOptions], Values] = {
+    CatalogueFit: {"lr": 0.002, "embedding_lr": 0.02, "lr_half_life": 500, "final_lr": 0},
+}
 
 _PAPER_FIT = {
     "objective": "squared", "dnn": (64, 64), "ensemble": 1, "init_std": 1e-4, "lr": 1e-3, "lr_half_life": 0,

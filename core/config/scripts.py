@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from core.config.options import CatalogueFit, CataloguePlan, RunOptions, TaobaoFit, TaobaoPlan, kind_of
-from core.config.recipes import PAPER, TUNED
+from core.config.recipes import PAPER, TUNED, TUNED_ON_COAT
 from core.registry import METHODS, METRICS, USER_MODELS
 from environments.rules import COAT, KUAISHOU, TAOBAO
 from util.compose import Choice, Composed, Schema, implied
@@ -38,7 +38,8 @@ class Script:
 
     def compose(self, given: Given) -> Composed:
         """The parts and values that `given` leads to. Options that none of the parts reads are let through."""
-        recipe = TUNED[self.own] | (PAPER[self.own] if given.get("recipe") == "paper" else {})
+        on_coat = TUNED_ON_COAT.get(self.own, {}) if given.get("env", self.env) == COAT else {}
+        recipe = TUNED[self.own] | on_coat | (PAPER[self.own] if given.get("recipe") == "paper" else {})
         return self.schema.compose({"env": self.env, "recipe": "tuned", **recipe}, given)
 
     def resolve(self, given: Given, stored: Given | None = None) -> RunOptions:
