@@ -39,7 +39,6 @@ class RunOptions(Machine, Rules):
     recipe: str = option("tuned", "the set of defaults: ours, or the published one", choices=("tuned", "paper"))
     seed: int = option(2022, "seed of everything random", low=0, at_test=True)
     epoch: int = option(20, "the most epochs to train", low=1)
-    lr: float = option(1e-3, "Adam's learning rate", above=0)
 
     @property
     def kind(self) -> str:
@@ -68,6 +67,9 @@ class FitOptions(RunOptions):
     l2_reg_dnn: float = option(0, "weight of the squares of all parameters in the loss", low=0)
     weight_decay: float = option(0, "decoupled weight decay of the hidden layers", low=0)
     epoch: int = option(20, "the most epochs; giving it turns --final_lr off", low=1, implies=lambda _: {"final_lr": 0})
+    lr: float | None = option(
+        None, "Adam's learning rate; auto grows with the log, from 0.01 at 6,250 rows to 0.04 at 25,000", above=0
+    )
     lr_half_life: int = option(250, "steps, or 0.9 epochs if longer, in which learning rates halve; 0 is never", low=0)
     final_lr: float = option(
         0.1, "training stops when learning rates are down to this share of the first", low=0, high=1
@@ -110,6 +112,7 @@ class PlanOptions(RunOptions):
         low=0,
         idle=lambda options: vars(options).get("online") and "--online has no planning return",
     )
+    lr: float = option(1e-3, "Adam's learning rate", above=0)
     algorithm: str = option("ppo", "the learner", registry=LEARNERS)
     gamma: float = option(0.9, "discount", low=0, high=1)
     test_num: int = option(100, "episodes watched after each epoch", low=1, high=10_000)
@@ -135,9 +138,6 @@ class TaobaoFit(TaobaoRules, FitOptions):
     """Learn a user model of VirtualTaobao, or a static baseline, from the log."""
 
     user_model_name: str = option("MLP", "the kind of user model", registry=TAOBAO_MODELS)
-    lr: float | None = option(  # type: ignore[assignment]
-        None, "Adam's learning rate; auto grows with the log, from 0.01 at 6,250 rows to 0.04 at 25,000", above=0
-    )
 
 
 class CatalogueFit(CatalogueRun, FitOptions):

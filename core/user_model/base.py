@@ -55,7 +55,8 @@ class UserModel(nn.Module, Part, ABC, Generic[L]):
     def validation_loss(self, batch: Rows) -> Tensor:
         return self.loss(batch)
 
-    def learning_rate(self, parameter: str) -> float:
+    def learning_rate(self, parameter: str) -> float | None:
+        """None leaves it to the fitter."""
         return self.options.lr
 
     def freeze(self) -> Self:

@@ -122,7 +122,7 @@ class VideoModel(UserModel[Log]):
         if self.evidence is None and (tau := self.effect.summary().get("tau")):
             self.evidence = Residuals(log, self.catalogue.tags, tau).evidence()
 
-    def learning_rate(self, parameter: str) -> float:
+    def learning_rate(self, parameter: str) -> float | None:
         return self.options.lr if "network" in parameter else self.options.embedding_lr
 
     @torch.no_grad()
