@@ -10,8 +10,9 @@ def liked(reward: np.ndarray) -> np.ndarray:
 
     Where most rows tie there, as the zeros of a log of likes do, only those above it are liked.
     """
-    low, high = np.percentile(reward, [20, 80])
-    return reward > high if low == high < reward.max() else reward >= high
+    ordered, last = np.sort(reward), len(reward) - 1  # several times faster than `np.percentile`
+    low, high = ordered[last // 5], ordered[last - last // 5]
+    return reward > high if low == high < ordered[-1] else reward >= high
 
 
 def dominant_tags(log: Log, tags: np.ndarray, top_rate: float) -> np.ndarray:
