@@ -77,7 +77,7 @@ def reranked(rerank, weight):
     return rollout(world, agent, torch.zeros(1, dtype=torch.long), Protocol("", True, 5)).action[0].tolist()
 
 
-@pytest.mark.parametrize(("rerank", "weight"), itertools.product(["mmr", "dpp"], [0, 0.3, 0.7]))
+@pytest.mark.parametrize(("rerank", "weight"), [*itertools.product(["mmr", "dpp"], [0, 0.3, 0.7])])
 def test_reranking_against_its_definition(rerank, weight):
     tags = catalogue_of(TAGS).env_tags[:-1]
     similarity, shown = jaccard(tags, tags), [0]
