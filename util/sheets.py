@@ -113,9 +113,12 @@ class TextSheet:
             quotes_before = np.flatnonzero(content == ord('"')).searchsorted(np.flatnonzero(content == ord("\n")))
             if (quotes_before % 2).any() or f'{self.separator} "' in block:
                 return None
+        # Arrow's threads may outlive the call. One that frees Python's memory while Python exits aborts the process.
+        copy = pa.allocate_buffer(len(content))
+        np.frombuffer(copy, np.uint8)[:] = content
         with contextlib.suppress(pa.ArrowInvalid):
             table = pyarrow.csv.read_csv(
-                pa.py_buffer(content),
+                copy,
                 pyarrow.csv.ReadOptions(column_names=list(map(str, range(self.width))), block_size=_BLOCK // 2),
                 pyarrow.csv.ParseOptions(delimiter=self.separator, ignore_empty_lines=False),
                 pyarrow.csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, pa.string())),
