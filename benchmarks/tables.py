@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import commands
 from benchmarks import measurements as measure
+from benchmarks.commands import ROOT
 from benchmarks.measurements import Measured
 from benchmarks.processes import alone
 from environments.rules import KUAISHOU, TAOBAO
@@ -16,7 +17,6 @@ from util import flags
 from util.options import Options, option
 from util.text_tables import markdown
 
-ROOT = Path(__file__).parent.parent
 RECIPES = ("tuned", "paper")
 NO_EXITS = {"leave_threshold": 100}
 

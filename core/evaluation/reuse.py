@@ -50,12 +50,13 @@ def _of_task(task: Task) -> dict[str, object]:
 
 def _of_reward(reward: PlanningReward) -> dict[str, object]:
     """Of its options, those of training are left out. Terms may read any, so with terms none is."""
-    of_training = () if reward.terms else PlanOptions.specs
-    names = vars(reward.options) if reward.terms else reward.Options.specs
+    options = vars(reward.options)
+    if not reward.terms:
+        options = {name: options[name] for name in reward.Options.specs if name not in PlanOptions.specs}
     bonuses = getattr(reward, "bonuses", None)
     return {
         "model": reward.model.pack(),
-        "options": {name: vars(reward.options)[name] for name in names if name not in of_training},
+        "options": options,
         "bonuses": bonuses and bonuses.state_dict(),
     }
 

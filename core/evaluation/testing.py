@@ -31,9 +31,9 @@ def always(agent: Agent) -> Player:
     return lambda protocol: agent
 
 
-def _never_repeats(agent: Agent) -> bool:
+def _guided_head(agent: Agent) -> GuidedHead | None:
     head = agent.actor.head if isinstance(agent, ActorAgent) else None
-    return isinstance(head, GuidedHead) and not head.options.repeats
+    return head if isinstance(head, GuidedHead) else None
 
 
 def begin_test(task: Task) -> None:
@@ -48,10 +48,12 @@ class Tester:
         """Play every protocol with the final test's users, or with only some. They are the same at every call."""
         played: Played = {}
         for protocol in self.task.protocols:
-            agent, world = player(protocol), self.task.world(protocol)
-            if protocol == NO_REPEAT and FREE.name in played and _never_repeats(agent):
+            agent = player(protocol)
+            head = _guided_head(agent)
+            if protocol == NO_REPEAT and FREE.name in played and head and not head.options.repeats:
                 played[protocol.name] = played[FREE.name]
                 continue
+            world = self.task.world(protocol)
             begin_test(self.task)
             blocks = in_blocks(self.task.test_users(world, episodes), getattr(world, "videos", 1))
             played[protocol.name] = joined([rollout(world, agent, user, protocol) for user in blocks])
@@ -82,13 +84,12 @@ class Tester:
 
     def final_test(self, player: Player, model: UserModel | None) -> tuple[Stored, Played]:
         """The scores of `result.json`, and the episodes behind them."""
-        played, agent = self.play(player), player(self.task.headline)
-        head = agent.actor.head if isinstance(agent, ActorAgent) else None
+        played, head = self.play(player), _guided_head(player(self.task.headline))
         result: Stored = {
             "data": vars(self.task.source),
             "offline": not vars(self.task.options).get("online"),
             "test": self.measure(played),
-            "yardsticks": self._yardsticks(model, head.bonuses if isinstance(head, GuidedHead) else None),
+            "yardsticks": self._yardsticks(model, head.bonuses if head else None),
         }
         if constraints := verdicts(self.task.options, result["test"][self.task.headline.name]):
             result["constraints"] = constraints

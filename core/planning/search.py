@@ -39,9 +39,11 @@ def best_of(
     """
 
     def choose(world: TaobaoWorld) -> Tensor:
-        leaves = world.leaves(pool.unsqueeze(0)) & rule_aware
-        allowed = ~leaves | leaves.all(1, keepdim=True)
-        observation, scores = world.observe(), torch.zeros(allowed.shape, device=pool.device)
+        observation, scores = world.observe(), torch.zeros(len(world.user), len(pool), device=pool.device)
+        allowed = torch.ones_like(scores, dtype=torch.bool)
+        if rule_aware:
+            leaves = world.leaves(pool.unsqueeze(0))
+            allowed = ~leaves | leaves.all(1, keepdim=True)
         for user, action in (pairs.T for pairs in allowed.nonzero().split(_PAIRS_AT_ONCE)):
             scores[user, action] = value(observation[user], pool[action])
         if adjusted:
