@@ -88,11 +88,13 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
 
-@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+def test_links_lead_somewhere():
+    pages, pattern = [*PAGES, ROOT / "CHANGELOG.md"], r"\]\((?!http)([^)#]*)#?([^)]*)\)"
+    links = [(page, *link) for page in pages for link in re.findall(pattern, page.read_text())]
+    assert links
+    for page, name, anchor in links:
         target = page.parent / name if name else page
-        assert target.exists() and (not anchor or anchor in anchors(target)), f"{name}#{anchor}"
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{page.name}: {name}#{anchor}"
 
 
 def test_the_options_page_and_the_stored_help_are_current():
