@@ -11,6 +11,9 @@ from core.user_model.deepctr import DNN
 from core.user_model.taobao import ExpertOptions, Experts
 from environments.VirtualTaobao.log import TaobaoLog
 from environments.VirtualTaobao.simulator import ACTION_WIDTH, OBSERVATION_WIDTH
+from util.options import Values
+
+_TUNED_LR: dict[tuple[str, object], Values] = {("recipe", "tuned"): {"lr": 5e-3}}
 
 
 class Imitator(UserModel[TaobaoLog]):
@@ -20,8 +23,7 @@ class Imitator(UserModel[TaobaoLog]):
         tau: float = option(0, "an imitator has no overexposure", choices=(0,))
         ensemble: int = option(1, "an imitator is one network", choices=(1,))
 
-    defaults: ClassVar[dict[str, object]] = {"tau": 0, "ensemble": 1, "lr": 1e-3}
-    defaults_when: ClassVar = {("recipe", "tuned"): {"lr": 5e-3}}
+    defaults: ClassVar[dict[str, object]] = {"tau": 0, "ensemble": 1}
 
     def prepare(self, log: TaobaoLog) -> Rows:
         return self.columns(observation=log.observation, action=log.action, clicks=log.clicks)
@@ -37,10 +39,8 @@ class MLPPolicy(Imitator):
     class Options(Imitator.Options, ExpertOptions):
         pass
 
-    defaults: ClassVar = {
-        **Imitator.defaults,
-        "dnn": (256, 256),
-    }
+    defaults: ClassVar = {**Imitator.defaults, "dnn": (256, 256)}
+    defaults_when: ClassVar = _TUNED_LR
 
     def __init__(self, options: Options) -> None:
         super().__init__(options)
@@ -59,10 +59,8 @@ class MLPPolicy(Imitator):
 class Supervised(Imitator):
     """VirtualTaobao's supervised example. Loss: c |a' - a|^2 / 27."""
 
-    defaults: ClassVar = {
-        **Imitator.defaults,
-        "dnn": (128, 256),
-    }
+    defaults: ClassVar = {**Imitator.defaults, "dnn": (128, 256)}
+    defaults_when: ClassVar = _TUNED_LR
 
     def __init__(self, options: Imitator.Options) -> None:
         super().__init__(options)

@@ -10,6 +10,7 @@ from helpers import CPU, KUAISHOU_FIT, TAOBAO_FIT, catalogue_of, log_of, options
 from pytest import approx
 
 from core.baselines.debiasing import DICE, IPS, PD, period_shares
+from core.baselines.imitation import Imitator
 from core.cli import data as cli
 from core.registry import KUAISHOU_MODELS, TAOBAO_MODELS
 from core.runs.stages import UserModelStage
@@ -263,3 +264,18 @@ def test_dates_alone_invent_no_overexposure(tmp_path, order_ties):
     stage = fitted(KUAISHOU_FIT, data=tmp_path, epoch=1, tau=200, order_ties=order_ties)
     sums = stage.fitter.rows["sum"].numpy()
     assert abs(np.corrcoef(sums, stage.task.log.video)[0, 1]) < 0.05 if order_ties else not sums.any()
+
+
+def test_an_imitator_of_ones_own_keeps_its_learning_rate():
+    @TAOBAO_MODELS.register("mine")
+    class Mine(Imitator):
+        defaults = Imitator.defaults | {"lr": 0.123}
+
+        def action(self, observation): ...
+
+        def loss(self, batch): ...
+
+    assert TAOBAO_FIT.resolve({"user_model_name": "mine"}).lr == 0.123
+    for recipe, lr in (("tuned", 5e-3), ("paper", 1e-3)):
+        for name in ("MLP-policy", "Supervised"):
+            assert TAOBAO_FIT.resolve({"user_model_name": name, "recipe": recipe}).lr == lr
